@@ -66,6 +66,21 @@ class Project(Section):
             raise InputError(f"{self._path}: there is no [studies.{name}]; {hint}")
         return self.studies[name]
 
+    def vertical(self, name: str) -> VerticalStudy:
+        study = self.study(name)
+        if not isinstance(study, VerticalStudy):
+            raise InputError(
+                f"{name} is a horizontal study; only a vertical one has subscribers to align, "
+                "export or score across its parties"
+            )
+        return study
+
+    def horizontal(self, name: str) -> HorizontalStudy:
+        study = self.study(name)
+        if not isinstance(study, HorizontalStudy):
+            raise InputError(f"{name} is a vertical study; only a horizontal one has rounds")
+        return study
+
     def dataset(self, study: str, participant: str) -> Dataset:
         return self.participants[participant].datasets[self.study(study).members[participant]]
 
