@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from fl_metrics.columns import one_spelling_each
 from fl_metrics.horizontal import roster
 from idm import bindings
 from infra.config.base import Task
@@ -15,7 +14,7 @@ from infra.config.project import Project
 from infra.data.aggregate import aggregate
 from infra.data.dataset import KEY, load, merged, require_horizontal
 from infra.data.identifiers import explain
-from infra.data.labels import as_text, classes_of, task_of
+from infra.data.labels import as_text, classes_of, one_spelling_each, task_of
 from infra.data.table import read_table
 from infra.data.values import typed
 from infra.errors import InputError

@@ -49,7 +49,7 @@ class TableFormat(Section):
     separator: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
-    time_zone: str = "UTC"
+    time_zone: str | None = None
     sheet: str | None = None
     columns: Annotated[Columns, Field(min_length=1)] | None = None
     header: bool = True
@@ -67,9 +67,9 @@ class TableFormat(Section):
 
     @field_validator("time_zone")
     @classmethod
-    def _known_zone(cls, zone: str) -> str:
+    def _known_zone(cls, zone: str | None) -> str | None:
         try:
-            ZoneInfo(zone)
+            ZoneInfo("UTC" if zone is None else zone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError('write an IANA time zone, such as "Europe/Berlin"') from None
         return zone

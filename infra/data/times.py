@@ -32,7 +32,7 @@ _MAX_SECONDS = 253_402_300_799  # The end of the year 9999.
 
 def times(table: Table, name: str, *, strict: bool = True) -> pl.Series:
     """Null where the value is missing and, unless `strict`, where it cannot be read."""
-    values, zone = table.column(name), table.form.time_zone
+    values, zone = table.column(name), table.form.time_zone or "UTC"
     if not isinstance(values.dtype, pl.Datetime | pl.Date):
         values = cleaned(values, table.missing)
     instants = _parsed(values, table) if values.dtype == pl.String else _in_utc(values, zone)
@@ -57,7 +57,9 @@ def _parsed(texts: pl.Series, table: Table) -> pl.Series:
     if texts.count() and texts.drop_nulls().head(200).str.contains(_SERIAL_DAY).all():
         millis = (texts.cast(pl.Float64, strict=False) - _SERIAL_1970) * 86_400e3
         local = millis.round().cast(pl.Int64, strict=False).cast(pl.Datetime("ms"))
-        return _in_utc(without(local, ~texts.str.contains(_SERIAL_DAY)), table.form.time_zone)
+        return _in_utc(
+            without(local, ~texts.str.contains(_SERIAL_DAY)), table.form.time_zone or "UTC"
+        )
     instants = pl.Series(dtype=INSTANT).clear(len(texts))
     todo = texts.is_not_null().arg_true()
     texts = texts.drop_nulls()
@@ -67,7 +69,7 @@ def _parsed(texts: pl.Series, table: Table) -> pl.Series:
     for spelling in _spellings(texts.gather_every(len(texts) // 500 + 1)):
         if texts.is_empty():
             break
-        found = _read(texts, spelling, table.form.time_zone)
+        found = _read(texts, spelling, table.form.time_zone or "UTC")
         if len(found) == len(instants):
             instants = found
         else:
