@@ -45,6 +45,7 @@ class Samples:
 def within(window: Window | None, times: pl.Series) -> pl.Series:
     """A row without a time passes here, and is counted as unusable later."""
     start, end = window.bounds(datetime.now(UTC)) if window else (None, None)
+    times = times.dt.replace_time_zone("UTC")  # Like the bounds, where neither has an offset.
     inside = pl.repeat(True, len(times), eager=True)
     if start:
         inside &= times >= start
