@@ -5,10 +5,10 @@ import polars as pl
 from fl_metrics.metrics import Floats, Integers
 from infra.config.dataset import fold
 from infra.data.cells import as_text, by_distinct
+from infra.data.labels import meanings
 from infra.errors import InputError
 
 MAX_MAGNITUDE = 1e20
-ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 
 
 def column(frame: pl.DataFrame, name: str, advice: str = "") -> pl.Series:
@@ -42,18 +42,6 @@ def as_numbers(values: pl.Series) -> Floats:
             f"the column {values.name!r} holds a value out of range (beyond ±{MAX_MAGNITUDE:.0e})"
         )
     return numbers.to_numpy()
-
-
-def meanings(texts: pl.Series) -> pl.Series:
-    """The same for texts that differ only in case, spacing, Unicode form or the word for yes."""
-    plain = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    return plain.replace(ANSWERS)
-
-
-def one_spelling_each(texts: list[str]) -> list[str]:
-    """Participants must not split a class or a category by how they write it."""
-    spelt = pl.Series(texts, dtype=pl.String).sort()
-    return spelt.filter(meanings(spelt).is_first_distinct()).to_list()
 
 
 def as_codes(values: pl.Series, known: list[str]) -> Integers:

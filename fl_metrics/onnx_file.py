@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from onnx import GraphProto, TensorProto, compose, helper
 
-from fl_metrics.columns import ANSWERS, as_codes
+from fl_metrics.columns import as_codes
 from fl_metrics.onnx_graph import Graph
 from fl_metrics.schema import METADATA_KEY, Metadata, Schema
+from infra.data.labels import ANSWERS
 
 _OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
 _IR_VERSION = 8

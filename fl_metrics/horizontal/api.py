@@ -90,7 +90,7 @@ def router(node: Node) -> APIRouter:
         if not message.notifUri.startswith(f"{node.address(caller)}/"):
             raise ForbiddenError("notifUri is not at the coordinator's address in its file")
         training = subscriptions.open(api_root(request), message, terms)
-        offer = Offer(subscription=training.id, key=training.masker.offer())
+        offer = Offer(subscription=training.id, key=training.offer())
         location = f"{api_root(request)}{SUBSCRIPTIONS}/{training.id}"
         return created(message.with_vendor(node.project, offer), location)
 

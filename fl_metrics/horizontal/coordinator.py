@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from fl_metrics.horizontal.federation import Federation
 from fl_metrics.horizontal.learner import Learner, State
 from fl_metrics.horizontal.orders import DATA_CHANGED
-from fl_metrics.horizontal.roster import groups_of, horizontal_study
+from fl_metrics.horizontal.roster import groups_of
 from fl_metrics.schema import Record
 from infra.cards import ModelCard
 from infra.errors import InputError, PeerError
@@ -51,10 +51,8 @@ def train(node: Node, study: str, run: Run, warm_start: bytes | None) -> tuple[M
 def _train(
     node: Node, study: str, run: Run, published: bytes | None, path: Path
 ) -> tuple[ModelCard, bytes]:
-    settings = horizontal_study(node.project, study)
-    described = settings.model_dump_json(exclude=_OPERATIONAL) + repr(
-        groups_of(node.project, study)
-    )
+    settings, groups = node.project.horizontal(study), groups_of(node.project, study)
+    described = settings.model_dump_json(exclude=_OPERATIONAL) + repr(groups)
     digest = hashlib.sha256(described.encode()).hexdigest()
     saved = _saved(path, digest, run)
     training = saved.training if saved else secrets.token_hex(16)

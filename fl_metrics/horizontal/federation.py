@@ -23,11 +23,11 @@ from fl_metrics.horizontal.messages import (
     TrainSubscription,
 )
 from fl_metrics.horizontal.orders import Opened, Order, Round
-from fl_metrics.horizontal.roster import groups_of, horizontal_study
+from fl_metrics.horizontal.roster import STANDING_DIFFERS, groups_of
 from fl_metrics.secure_sum.encoding import Sum
 from fl_metrics.secure_sum.groups import names
 from fl_metrics.secure_sum.masking import SignedKey
-from infra.errors import NotFoundError, UnreachableError
+from infra.errors import InputError, NotFoundError, UnreachableError
 from infra.http.client import revive
 from infra.inbox import Inbox
 from infra.logs import run_id
@@ -54,7 +54,7 @@ class Federation:
     """Leaving the context ends every subscription, whatever the reason."""
 
     def __init__(self, node: Node, study: str, training: str, run: Run) -> None:
-        self._settings = settings = horizontal_study(node.project, study)
+        self._settings = settings = node.project.horizontal(study)
         self._groups = groups_of(node.project, study)
         self._run = run
         self._inbox = Inbox(node)
@@ -118,7 +118,8 @@ class Federation:
             missing = self._members.keys() - self._keys.keys() - barred
             for role in missing - self._joining.keys():
                 self._joining[role] = self._pool.submit(self._members[role].subscribe)
-            roster = self._groups.roster(self._keys.keys() - barred)
+            present = {role: key.standing for role, key in self._keys.items() if role not in barred}
+            roster = self._groups.roster(present)
             awaited = missing - self._absent.keys() if roster else missing
             waited = time.monotonic() - started
             # A call in progress is not yet a failure; it has its own time-out.
@@ -130,7 +131,9 @@ class Federation:
             if any(self._joining[r].done() and self._joining[r].exception() for r in awaited):
                 time.sleep(_RETRY_SECONDS)
         self._absent |= {role: reasons[role] for role in awaited}
-        why = "; ".join(self._absent.values())
+        why = "; ".join([*self._absent.values(), *self._groups.obstacles(present)])
+        if not roster and not self._absent:
+            raise InputError(f"no sum is private: {why}. Run again when there are rows")
         if not roster:
             raise UnreachableError(
                 f"too few participants remain for a private sum ({why}). The groups, which are in "
@@ -154,19 +157,24 @@ class Federation:
         roster, started = self._roster, time.monotonic()
         attempt = Attempt(attempt=secrets.token_hex(16), keys=[*map(self._keys.pop, roster)])
         list(self._each(roster, lambda member: member.order(content, self._number, attempt)))
-        awaited = set(roster)
+        awaited, misstated = set(roster), []
         while awaited:
             remaining = self._settings.round_timeout - (time.monotonic() - started)
             for role, report in self._reports(awaited, min(remaining, PROBE_SECONDS)):
                 if report is None or report.attempt != attempt.attempt or role not in awaited:
                     continue
-                if isinstance(outcome := report.outcome, Failure):
+                if not isinstance(outcome := report.outcome, Failure):
+                    self._keys[role] = outcome
+                elif outcome.cause == STANDING_DIFFERS:
+                    misstated.append(role)
+                else:
                     raise revive(str(role), outcome.status, outcome.cause, outcome.detail)
-                self._keys[role] = outcome
                 awaited.remove(role)
             if awaited and remaining <= 0:
                 raise _AbandonedError(awaited, late=True)
             self._announce(awaited, time.monotonic() - started)
+        if misstated:
+            raise _AbandonedError(misstated)
         summed = Sum(order.layout, [role.name for role in roster])
         for role, part in self._each(roster, Member.part):
             summed.add(role.name, part)

@@ -9,7 +9,6 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
 from contextvars import copy_context
 from typing import TYPE_CHECKING
 
@@ -27,13 +26,13 @@ from fl_metrics.horizontal.messages import (
 )
 from fl_metrics.horizontal.orders import DATA_CHANGED, AnyOrder, Order
 from fl_metrics.horizontal.roster import (
+    STANDING_DIFFERS,
+    enter_sum,
     groups_of,
-    horizontal_study,
-    pin_group,
     require_pinned_group,
+    standing_of,
 )
-from fl_metrics.secure_sum.encoding import Values
-from fl_metrics.secure_sum.masking import Masker, SignedKey
+from fl_metrics.secure_sum.masking import Masker, Masks, SignedKey
 from infra.errors import CancelledError, ForbiddenError, InputError, NwfedError, PeerError, describe
 from infra.files import write_private
 from infra.node import Node
@@ -71,11 +70,18 @@ class Training:
         groups = groups_of(node.project, terms.study)
         datasets = ",".join(sorted(terms.settings.datasets))
         agreed = f"{terms.study} {request.mlCorreId} {datasets}"
-        self.masker = Masker(node.role, groups, agreed, node.identity, node.trust)
+        self._masker = Masker(node.role, groups, agreed, node.identity, node.trust)
         self._ended = threading.Event()
         self._busy = threading.Lock()
         same_run = earlier and (earlier.request, earlier.terms) == (request, terms)
         self._site: Site | None = earlier._site if earlier and same_run else None
+
+    def offer(self) -> SignedKey:
+        """Rows are read in the first sum. If they belie the key, that sum is tried again."""
+        if self._site is None:
+            return self._masker.offer()
+        node, study = self._node, self.terms.study
+        return self._masker.offer(standing_of(node.project, study, node.role, self._site.rows))
 
     def start(self, number: int, attempt: Attempt) -> None:
         """Check the roster now, and answer the order in the background."""
@@ -88,12 +94,12 @@ class Training:
         if not self._busy.acquire(blocking=False):
             raise ForbiddenError("the last order is not done", cause="ML_TRAINING_NOT_COMPLETE")
         try:
-            mask = self.masker.agree(attempt.keys, hashlib.sha256(content).digest())
+            masks = self._masker.agree(attempt.keys, hashlib.sha256(content).digest())
         except BaseException:
             self._busy.release()
             raise
         self.order, self.part, self.report = b"", None, None
-        work = (self._work, order, mask, number, attempt.attempt)
+        work = (self._work, order, masks, number, attempt.attempt)
         threading.Thread(target=copy_context().run, args=work, daemon=True).start()
 
     def end(self) -> None:
@@ -102,7 +108,7 @@ class Training:
     def _require_consent(self) -> None:
         project, study = self._node.project, self.terms.study
         self._node.study_for(project.role(Kind.COORDINATOR), study)
-        own, asked = horizontal_study(project, study), self.terms.settings
+        own, asked = project.horizontal(study), self.terms.settings
         differing = [key for key in _AGREED if getattr(own, key) != getattr(asked, key)]
         groups = groups_of(project, study).groups
         if (asked.members, self.terms.groups) != (own.members, groups):
@@ -114,15 +120,14 @@ class Training:
             )
         require_pinned_group(project, study, self._node.role)
 
-    def _work(
-        self, order: Order, mask: Callable[[Values], bytes], number: int, attempt: str
-    ) -> None:
+    def _work(self, order: Order, masks: Masks, number: int, attempt: str) -> None:
         node = self._node
         outcome: SignedKey | Failure
         try:
-            part = mask(self._loaded().answer(order, self._check))
-            pin_group(node.project, self.terms.study, node.role)
-            self.part, outcome = part, self.masker.offer()
+            site = self._loaded()
+            part = masks(site.answer(order, self._check))
+            enter_sum(node.project, self.terms.study, node.role, site.rows, masks)
+            self.part, outcome = part, self.offer()
         except Exception as error:  # noqa: BLE001 (the coordinator must hear of any failure)
             known = error if isinstance(error, NwfedError) else NwfedError(describe(error))
             outcome = Failure(status=known.status, cause=known.cause, detail=str(known))
@@ -138,7 +143,7 @@ class Training:
         self.report = report
         if self._ended.is_set():
             return
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, Failure) and outcome.cause != STANDING_DIFFERS:
             _log.error("study %s: %s", self.terms.study, outcome.detail)
         try:
             coordinator = node.sbi(node.project.role(Kind.COORDINATOR))

@@ -12,7 +12,6 @@ from fractions import Fraction
 
 import polars as pl
 
-from fl_metrics.columns import meanings, one_spelling_each
 from fl_metrics.horizontal.orders import BUCKETS, Compare, Describe, SecureSum, Survey
 from fl_metrics.horizontal.privacy import Curator
 from fl_metrics.horizontal.statistics import MAX_CODES, Holds
@@ -21,7 +20,7 @@ from fl_metrics.schema import Scaling, Schema
 from fl_metrics.secure_sum.union import union
 from infra.config.dataset import fold
 from infra.config.horizontal import HorizontalStudy
-from infra.data.labels import MAX_CLASSES
+from infra.data.labels import MAX_CLASSES, meanings, one_spelling_each
 from infra.errors import InputError
 
 _BLANK = {Holds.NOTHING, Holds.LABEL, Holds.VARIETY}  # These do not say what a column holds.
@@ -93,20 +92,14 @@ def _survey(total: SecureSum) -> tuple[str, dict[str, set[Holds]]]:
 
 def _telltales(total: SecureSum, label: str, columns: dict[str, set[Holds]]) -> list[str]:
     """Columns whose sums would be one participant's own: it alone fills them, or they name it."""
-    filled = [name for name, holds in columns.items() if holds - _BLANK]
-    constant = [name for name in filled if Holds.VARIETY not in columns[name] and name != label]
+    filled = [name for name, holds in columns.items() if holds - _BLANK and name != label]
+    constant = [name for name in filled if Holds.VARIETY not in columns[name]]
     patchy = [name for name in filled if Holds.NOTHING in columns[name] and name not in constant]
     order = Compare(salt=secrets.token_bytes(16), constant=constant, patchy=patchy)
     if not order.columns:
         return []
     holders = total(order).values.integers.reshape(-1, 2 * BUCKETS)
-    telltales = [name for name, found in zip(order.columns, holders, strict=True) if 1 in found]
-    if label in telltales:
-        raise InputError(
-            "only one participant has labelled rows, in all or outside the coordinator's "
-            "organisation, so the sums would show its figures; run again when another has some"
-        )
-    return telltales
+    return [name for name, found in zip(order.columns, holders, strict=True) if 1 in found]
 
 
 def _plan(label: str, columns: dict[str, set[Holds]], settings: HorizontalStudy) -> Describe:

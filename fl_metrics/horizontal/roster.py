@@ -2,7 +2,7 @@
 
 Sums of different runs and studies can be subtracted from one another just as those of one run can.
 So a dataset stays in the group in which it first entered a sum, and every sum ever opened over it
-is one of whole groups.
+is one of whole groups. The record also keeps the rows' standing, until their number changes.
 """
 
 import shlex
@@ -11,28 +11,25 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from fl_metrics.secure_sum.groups import Groups
-from infra.config.horizontal import HorizontalStudy
+from fl_metrics.secure_sum.groups import Groups, Standing
+from fl_metrics.secure_sum.masking import Masks
 from infra.config.project import Project
-from infra.errors import InputError
+from infra.errors import ForbiddenError, InputError
 from infra.files import locked, write_private
 from infra.roles import Role
 
+STANDING_DIFFERS = "STANDING_DIFFERS"
 
-class _Pin(BaseModel):
+
+class _Record(BaseModel):
     version: Literal[1] = 1
     group: list[str]
-
-
-def horizontal_study(project: Project, study: str) -> HorizontalStudy:
-    settings = project.study(study)
-    if not isinstance(settings, HorizontalStudy):
-        raise InputError(f"{project.path}: studies.{study} is not horizontal")
-    return settings
+    standing: Standing
+    rows: int  # How many had that standing.
 
 
 def groups_of(project: Project, study: str) -> Groups:
-    settings = horizontal_study(project, study)
+    settings = project.horizontal(study)
     try:
         if settings.groups:
             return Groups.given([*map(project.participant, names)] for names in settings.groups)
@@ -51,13 +48,13 @@ def check(project: Project, study: str) -> list[str]:
 
 
 def require_pinned_group(project: Project, study: str, member: Role) -> None:
-    if not (pinned := _other_pin(project, study, member)):
+    if not (pinned := _other_group(project, study, member)):
         return
     local = filter(project.is_local, groups_of(project, study).members)
-    records = [_pin_file(project, study, r) for r in local if _other_pin(project, study, r)]
+    records = [_path(project, study, r) for r in local if _other_group(project, study, r)]
     raise InputError(
-        f"{member.name}'s dataset has been summed in the group [{', '.join(pinned.group)}], and "
-        f"studies.{study} would put it in [{', '.join(_pin(project, study, member).group)}]. The "
+        f"{member.name}'s dataset has been summed in the group [{', '.join(pinned)}], and "
+        f"studies.{study} would put it in [{', '.join(_group(project, study, member))}]. The "
         "difference of such sums can expose a participant. Keep the old groups with `groups = "
         "[[...], [...]]`, and add or remove only whole groups of two or more. Or, if the data is "
         "new or the members accept the exposure, delete their records; on this machine: "
@@ -65,32 +62,48 @@ def require_pinned_group(project: Project, study: str, member: Role) -> None:
     )
 
 
-def pin_group(project: Project, study: str, member: Role) -> None:
-    path = _pin_file(project, study, member)
+def standing_of(project: Project, study: str, member: Role, rows: int) -> Standing:
+    if not rows:
+        return Standing.EMPTY
+    record = _read(_path(project, study, member))
+    return record.standing if record and record.rows == rows else Standing.FREE
+
+
+def enter_sum(project: Project, study: str, member: Role, rows: int, masks: Masks) -> None:
+    """Record what the sum commits the member to. Its part must not leave unless this returns."""
+    path = _path(project, study, member)
     with locked(path.with_suffix(".lock")):
         require_pinned_group(project, study, member)
-        if not path.exists():
-            write_private(path, _pin(project, study, member).model_dump_json().encode())
+        if masks.standing != standing_of(project, study, member, rows):
+            raise ForbiddenError("its key misstates its rows", cause=STANDING_DIFFERS)
+        earlier = _read(path)
+        record = _Record(group=_group(project, study, member), standing=masks.after, rows=rows)
+        # Rows that are missing for one run may well come back, so their standing is kept.
+        if not earlier or (rows and record != earlier):
+            write_private(path, record.model_dump_json().encode())
 
 
-def _other_pin(project: Project, study: str, member: Role) -> _Pin | None:
-    """The member's record, if it is of another group than the study's."""
-    path = _pin_file(project, study, member)
+def _read(path: Path) -> _Record | None:
     try:
-        pinned = _Pin.model_validate_json(path.read_bytes())
+        return _Record.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError:
         raise InputError(f"{path} is damaged or from a later version; restore it") from None
-    return None if pinned == _pin(project, study, member) else pinned
 
 
-def _pin(project: Project, study: str, member: Role) -> _Pin:
+def _other_group(project: Project, study: str, member: Role) -> list[str] | None:
+    """The member's recorded group, if it is not the study's."""
+    record = _read(_path(project, study, member))
+    return record.group if record and record.group != _group(project, study, member) else None
+
+
+def _group(project: Project, study: str, member: Role) -> list[str]:
     datasets = project.study(study).members
     group = groups_of(project, study).of(member)
-    return _Pin(group=[f"{role.organisation}/{role.name}.{datasets[role.name]}" for role in group])
+    return [f"{role.organisation}/{role.name}.{datasets[role.name]}" for role in group]
 
 
-def _pin_file(project: Project, study: str, member: Role) -> Path:
+def _path(project: Project, study: str, member: Role) -> Path:
     dataset = project.study(study).members[member.name]
     return project.state / member.label / "groups" / f"{dataset}.json"

@@ -7,12 +7,12 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from fl_metrics.columns import as_numbers, as_texts, column, meanings, places
+from fl_metrics.columns import as_numbers, as_texts, column, places
 from fl_metrics.horizontal.orders import BUCKETS, Census, Compare, Describe, Survey
 from fl_metrics.secure_sum.encoding import Values
 from fl_metrics.secure_sum.union import MAX_ITEM_BYTES, sketch
 from infra.config.dataset import fold
-from infra.data.labels import MAX_CLASSES
+from infra.data.labels import MAX_CLASSES, meanings
 from infra.errors import InputError
 
 MAX_COLUMNS = 1000

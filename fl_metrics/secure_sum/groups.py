@@ -3,11 +3,17 @@
 Any combination of sums over whole groups gives all members of a group the same coefficient. An
 organisation can subtract its own members, so it isolates a participant only if that participant is
 the one member of a group outside it. A group is sound when no organisation is in that position.
+
+A member without rows hides nobody, so it must say so. If that leaves its group unsound, the group
+is *thin*, and can hide only in the sum over all members. Any sum over fewer, earlier or later,
+could be subtracted from that one. Each of its members is in both sums, so each remembers which of
+the two kinds its rows have entered, and refuses the other.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import groupby
 from typing import Self
 
@@ -16,6 +22,18 @@ from infra.errors import ForbiddenError, InputError
 from infra.roles import Role
 
 MIN_PARTICIPANTS = 3
+
+
+class Standing(StrEnum):
+    """What a member says of its rows, with each key."""
+
+    EMPTY = "empty"
+    FREE = "free"
+    APART = "apart"  # They have been in a sum that lacked a group.
+    TIED = "tied"  # They have hidden a thin group.
+
+
+Standings = Mapping[Role, Standing]
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,17 +80,47 @@ class Groups:
     def of(self, member: Role) -> tuple[Role, ...]:
         return next(group for group in self.groups if member in group)
 
-    def roster(self, present: Collection[Role]) -> list[Role]:
-        """The members of the groups that are present in full, or nobody if they are too few."""
-        whole = [role for group in self.groups if set(group) <= set(present) for role in group]
-        return whole if len(whole) >= MIN_PARTICIPANTS else []
+    def roster(self, present: Standings) -> list[Role]:
+        """The most members that may be summed, or nobody if they are too few."""
+        whole = [group for group in self.groups if set(group) <= present.keys()]
+        sound = [group for group in whole if not _is_thin(group, present)]
+        if len(whole) == len(self.groups):
+            may_tie = Standing.APART not in present.values() and not _is_thin(present, present)
+            if sound == whole or may_tie:
+                return self.members
+        untied = [group for group in sound if Standing.TIED not in map(present.get, group)]
+        roster = [role for group in untied for role in group]
+        return roster if len(roster) >= MIN_PARTICIPANTS else []
 
-    def require_roster(self, roster: Sequence[Role]) -> None:
-        if not roster or sorted(roster) != sorted(self.roster(roster)):
+    def require_roster(self, roster: Standings) -> None:
+        if not roster or set(self.roster(roster)) != roster.keys():
             raise ForbiddenError(
                 f"a sum must be over {MIN_PARTICIPANTS} or more participants of the study in whole "
-                f"groups, which are {self.describe()}"
+                f"groups, which are {'; '.join([self.describe(), *self.obstacles(roster)])}"
             )
+
+    def standing_after(self, member: Role, roster: Standings) -> Standing:
+        if roster[member] is not Standing.FREE:
+            return roster[member]
+        if len(roster) < len(self.members):
+            return Standing.APART
+        thin = any(_is_thin(group, roster) for group in self.groups)
+        return Standing.TIED if thin else Standing.FREE
+
+    def obstacles(self, present: Standings) -> list[str]:
+        """Why groups that are present in full may yet be left out."""
+        reasons = [
+            f"{names(role for role in group if present[role] is Standing.EMPTY)} has no labelled "
+            f"rows, so a sum could expose one of {names(_with_rows(group, present))}"
+            for group in self.groups
+            if set(group) <= present.keys() and _is_thin(group, present)
+        ]
+        if tied := [role for role in present if present[role] is Standing.TIED]:
+            reasons.append(
+                f"the rows of {names(tied)} were summed while a participant had none, and are now "
+                "summed only with all members"
+            )
+        return reasons
 
     def describe(self) -> str:
         return " ".join(f"[{names(group)}]" for group in self.groups)
@@ -86,6 +134,15 @@ def _cut(roles: list[Role], size: int) -> list[list[Role]]:
     """Into groups of `size`, of which the last takes the remainder."""
     last = max(len(roles) // size - 1, 0) * size
     return [*(roles[start : start + size] for start in range(0, last, size)), roles[last:]]
+
+
+def _with_rows(roles: Iterable[Role], standings: Standings) -> list[Role]:
+    return [role for role in roles if standings[role] is not Standing.EMPTY]
+
+
+def _is_thin(roles: Iterable[Role], standings: Standings) -> bool:
+    holders = _with_rows(roles, standings)
+    return bool(holders and _flaw(holders))
 
 
 def _flaw(group: Collection[Role]) -> str | None:

@@ -2,8 +2,9 @@
 
 The coordinator learns the sum over the roster and nothing else; participants learn nothing. Each
 pair agrees a stream by X25519, which one adds and the other subtracts. The coordinator relays the
-keys, so owners sign them. A key masks once: a retry has new keys. There are no secret shares,
-since an organisation that runs most participants could rebuild the others' masks from them.
+keys, so owners sign them, each with its standing, which all get to see. A key masks once: a retry
+has new keys. There are no secret shares, since an organisation that runs most participants could
+rebuild the others' masks from them.
 
 Streams are bound to the study, the whole roster and the order (round and model digest). A
 coordinator that tells participants different things therefore opens noise.
@@ -11,7 +12,8 @@ coordinator that tells participants different things therefore opens noise.
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -22,7 +24,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import BaseModel, ConfigDict, Field
 
 from fl_metrics.secure_sum.encoding import Values, encode, wide_bytes
-from fl_metrics.secure_sum.groups import Groups
+from fl_metrics.secure_sum.groups import Groups, Standing
 from infra.errors import ForbiddenError
 from infra.roles import Role
 from infra.trust.identity import Identity
@@ -38,8 +40,21 @@ class SignedKey(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="hex", val_json_bytes="hex")
 
     key: Annotated[bytes, Field(min_length=32, max_length=32)]
+    standing: Standing
     signature: Annotated[bytes, Field(max_length=128)]
     certificate: Annotated[str, Field(max_length=8192)]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Masks:
+    """For one sum, which is safe only if our `standing` is true, and leaves us in `after`."""
+
+    streams: Sequence[Stream]
+    standing: Standing
+    after: Standing
+
+    def __call__(self, values: Values) -> bytes:
+        return mask(values, self.streams)
 
 
 class Masker:
@@ -51,37 +66,46 @@ class Masker:
         self._terms = hashlib.sha256(json.dumps([terms, groups.describe()]).encode()).digest()
         self._identity = identity
         self._trust = trust
-        self._secret: X25519PrivateKey | None = None
+        self._offered: tuple[X25519PrivateKey, SignedKey] | None = None
 
-    def offer(self) -> SignedKey:
+    def offer(self, standing: Standing = Standing.FREE) -> SignedKey:
         """A key for the next sum, in place of any earlier one."""
-        self._secret = X25519PrivateKey.generate()
-        key = self._secret.public_key().public_bytes_raw()
-        signature = self._identity.sign(LABEL + self._terms + key)
-        return SignedKey(
-            key=key, signature=signature, certificate=self._identity.certificate.decode()
+        secret = X25519PrivateKey.generate()
+        key = secret.public_key().public_bytes_raw()
+        signed = SignedKey(
+            key=key,
+            standing=standing,
+            signature=self._identity.sign(self._statement(key, standing)),
+            certificate=self._identity.certificate.decode(),
         )
+        self._offered = secret, signed
+        return signed
 
-    def agree(self, keys: Sequence[SignedKey], order: bytes) -> Callable[[Values], bytes]:
-        """Check the roster that `keys` make up, spend our key, and give the masking function."""
-        secret, self._secret = self._secret, None
-        own = secret and secret.public_key().public_bytes_raw()
-        mine = [signed for signed in keys if signed.key == own]
-        if secret is None or len(mine) != 1:
+    def agree(self, keys: Sequence[SignedKey], order: bytes) -> Masks:
+        """Check the roster that `keys` make up, and spend our key."""
+        offered, self._offered = self._offered, None
+        if offered is None or offered[1] not in keys:
             raise ForbiddenError("the roster lacks our current key", cause="STALE_KEY")
-        owners = [self._me if signed is mine[0] else self._owner(signed) for signed in keys]
-        self._groups.require_roster(owners)
-        roster = dict(sorted(zip(owners, (signed.key for signed in keys), strict=True)))
+        secret, own = offered
+        owners = {self._me if signed == own else self._owner(signed): signed for signed in keys}
+        if len(owners) != len(keys):
+            raise ForbiddenError("the roster names a participant twice")
+        standings = {role: signed.standing for role, signed in owners.items()}
+        self._groups.require_roster(standings)
+        roster = {role: owners[role].key for role in sorted(owners)}
         context = hashlib.sha256(self._terms + b"".join(roster.values()) + order).digest()
         streams = [
             (self._me < peer, pair_stream(secret, key, context))
             for peer, key in roster.items()
             if peer != self._me
         ]
-        return lambda values: mask(values, streams)
+        return Masks(streams, own.standing, self._groups.standing_after(self._me, standings))
+
+    def _statement(self, key: bytes, standing: Standing) -> bytes:
+        return LABEL + self._terms + key + standing.encode()
 
     def _owner(self, signed: SignedKey) -> Role:
-        statement = LABEL + self._terms + signed.key
+        statement = self._statement(signed.key, signed.standing)
         try:
             return self._trust.verify(signed.certificate.encode(), signed.signature, statement)
         except ForbiddenError as error:

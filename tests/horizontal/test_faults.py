@@ -97,6 +97,31 @@ def test_rounds_go_on_without_a_dead_participants_group(tmp_path):
     assert card.training.rows == pooled(FIVE[2:])[0].height
 
 
+def test_no_group_drops_out_of_a_sum_that_hid_an_empty_participants_partner(tmp_path):
+    frames = [FIVE[0][:0], *FIVE[1:]]
+    with network(tmp_path, frames, KEYS + "dropout_wait = 0") as cluster:
+        with pytest.raises(UnreachableError, match="summed only with all members"):
+            run(cluster, once(2, lambda: cluster.stop("p0")))
+        restart(cluster, "p2")
+        with pytest.raises(UnreachableError, match="summed only with all members"):
+            run(cluster)
+        cluster.start("p0")
+        card, _ = run(cluster)
+    assert card.training.rows == pooled(frames)[0].height
+
+
+def test_an_empty_participants_partner_sits_out_once_the_others_were_summed_without_it(tmp_path):
+    frames, notes = [FIVE[0][:0], *FIVE[1:]], []
+    with network(tmp_path, frames, "rounds = 1\ndropout_wait = 0") as cluster:
+        cluster.stop("p0")
+        run(cluster)
+        cluster.start("p0")
+        assert run(cluster, on_note=notes.append)[0].participants == ["p2", "p3", "p4"]
+        assert "going on without p0, p1: p0 has no labelled rows" in " ".join(notes)
+        FIVE[0].write_csv(tmp_path / "p0.csv")
+        assert run(cluster)[0].training.rows == pooled(FIVE)[0].height
+
+
 def test_a_group_that_returns_with_a_new_class_is_trained_on(tmp_path):
     frames, notes = [FIVE[0].with_columns(y=pl.lit("maybe")), *FIVE[1:]], []
     with network(tmp_path, frames, "rounds = 8\npatience = 0\ndropout_wait = 0") as cluster:

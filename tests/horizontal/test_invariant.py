@@ -3,15 +3,16 @@
 import random
 import shlex
 from collections import Counter
+from contextlib import suppress
 from itertools import combinations_with_replacement
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from fl_metrics.horizontal.roster import check, pin_group
+from fl_metrics.horizontal.roster import check, enter_sum
 from fl_metrics.secure_sum import masking
-from fl_metrics.secure_sum.groups import Groups
+from fl_metrics.secure_sum.groups import Groups, Standing
 from infra.config.project import load
 from infra.errors import ForbiddenError, InputError
 from tests.horizontal.network import study_file
@@ -62,7 +63,7 @@ def drive(parties, draw, monkeypatch):
     monkeypatch.setattr(masking, "pair_stream", recorded)
     in_flight = []
     for number in range(40):
-        present = [role for role in maskers if draw.random() < 0.85]
+        present = {role: Standing.FREE for role in maskers if draw.random() < 0.85}
         roster = parties.groups.roster(present) if draw.random() < 0.6 else present
         for role in roster:
             if draw.random() < 0.1:
@@ -127,6 +128,30 @@ def test_without_the_groups_the_same_coordinator_does_isolate_participants(tmp_p
     assert exposed(parts, parties.roles, "coordinator")[1]
 
 
+@pytest.mark.parametrize("organisations", ["aaaa", "aaaaaaa", "abcdef", "aaaabbc", "aabbcde"])
+def test_no_order_of_drop_outs_isolates_a_participant_beside_empty_ones(organisations):
+    roles, draw, reached = participants(organisations), random.Random(organisations), set()
+    groups = Groups.derive(roles)
+    for _ in range(30):
+        holders = [role for role in roles if draw.random() < 0.75]
+        standings = {role: Standing.FREE if role in holders else Standing.EMPTY for role in roles}
+        sums = []
+        for _ in range(8):
+            asked = [role for group in groups.groups if draw.random() < 0.7 for role in group]
+            roster = {role: standings[role] for role in asked}
+            with suppress(ForbiddenError):
+                groups.require_roster(roster)
+                standings |= {role: groups.standing_after(role, roster) for role in roster}
+                sums.append(roster)
+        assert not sums or not isolated(sums, holders)
+        reached |= set(standings.values())
+    assert Standing.TIED in reached
+
+
+def pin_group(project, study, member):
+    enter_sum(project, study, member, 9, masking.Masks([], Standing.FREE, Standing.FREE))
+
+
 def project_of(folder, organisations, keys=""):
     (folder / "nwfed.toml").write_text(study_file(organisations, keys))
     return load(folder / "nwfed.toml")
@@ -143,7 +168,7 @@ def test_a_later_run_may_add_a_group_but_not_a_single_participant(tmp_path):
     first = project_of(tmp_path, "aaa")
     pin_group(first, "s", first.participant("p0"))
     assert (tmp_path / ".nwfed/participant-p0/groups/rows.json").read_text() == (
-        '{"version":1,"group":["a/p0.rows","a/p1.rows","a/p2.rows"]}'
+        '{"version":1,"group":["a/p0.rows","a/p1.rows","a/p2.rows"],"standing":"free","rows":9}'
     )
     with pytest.raises(InputError, match="can expose a participant"):
         check(project_of(tmp_path, "aaaa"), "s")

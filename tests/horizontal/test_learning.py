@@ -172,8 +172,6 @@ def test_a_column_that_names_its_participant_enters_no_sum():
     trained = fit(frames, rounds=1)
     assert trained.notes[0].endswith("would single out a participant: region, site, own")
     assert Scorer(trained.file).columns == ["bytes", "x", "band", "plan"]
-    with pytest.raises(InputError, match="only one participant has labelled rows"):
-        fit([ROWS, ROWS[:0], ROWS[:0]])
 
 
 def test_rare_categories_stay_with_their_participant():

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from fl_metrics.horizontal.federation import Federation
 from fl_metrics.horizontal.member import Member
 from fl_metrics.horizontal.messages import SUBSCRIPTIONS
 from fl_metrics.horizontal.site import Site
@@ -61,7 +62,7 @@ def test_the_traffic_holds_no_local_figure(tmp_path, monkeypatch):
         run(cluster)
 
     parts = [seen.response for seen in cluster.traffic if seen.path.endswith("/part")]
-    assert len(parts) == len(answers) == 4 * 7
+    assert len(parts) + 4 == len(answers) == 4 * 8  # The empty one has the first sum repeated.
     assert len({len(part) for part in parts[:4]}) == 1
     plain = np.unique(np.frombuffer(b"".join(mask(own, []) for own in answers), "<u8"))
     assert len(plain) > 100
@@ -69,8 +70,8 @@ def test_the_traffic_holds_no_local_figure(tmp_path, monkeypatch):
         words = np.frombuffer(part, "<u8")
         assert not (plain[np.searchsorted(plain, words) % len(plain)] == words).any()
     said = [seen.request for seen in cluster.traffic if seen.caller.kind == "participant"]
-    assert len(said) == len(parts)
-    assert numbers_in([json.loads(body) for body in said]) == {0, 1, 2}  # The rounds.
+    assert len(said) == len(answers)
+    assert numbers_in([json.loads(body) for body in said]) == {0, 1, 2, 403}  # Rounds, a status.
     for seen in cluster.traffic:
         assert b"mlModelAcc" not in seen.request + seen.response
         if seen.server.kind == "participant" and seen.response and not seen.path.endswith("/part"):
@@ -150,15 +151,24 @@ def test_spelling_splits_neither_a_class_nor_a_category(tmp_path):
     assert Scorer(file).predict(unknown).probabilities != pytest.approx(expected)
 
 
-def test_the_coordinators_organisation_is_not_left_with_one_outsiders_part(tmp_path):
+def enlist_everyone(federation, barred):
+    federation._keys = {role: member.subscribe() for role, member in federation._members.items()}
+
+
+def test_the_coordinators_organisation_is_not_left_with_one_outsiders_part(tmp_path, monkeypatch):
     notes, frames = [], [*FRAMES[:2], FRAMES[2].with_columns(bytes=None)]
     with network(tmp_path, frames, "rounds = 1", "abc") as cluster:
         assert cluster.coordinator.role.organisation == "a"
         run(cluster, on_note=notes.append)
         assert "left out, as their sums would single out a participant: bytes" in notes
         FRAMES[2][:0].write_csv(tmp_path / "p2.csv")
-        with pytest.raises(InputError, match="only one participant has labelled rows"):
+        with pytest.raises(InputError, match=r"p2 has no labelled rows, so .* one of p0, p1"):
             run(cluster)
+        cluster.traffic.clear()
+        monkeypatch.setattr(Federation, "_enlist", enlist_everyone)
+        with pytest.raises(ForbiddenError, match=r"participant p\d: .* p2 has no labelled rows"):
+            run(cluster)
+        assert not any(seen.path.endswith("/part") for seen in cluster.traffic)
 
 
 def test_a_remote_coordinator_hears_of_no_path_or_row(tmp_path, caplog):

@@ -17,6 +17,7 @@ from fl_metrics.secure_sum.encoding import (
     Sum,
     Values,
 )
+from fl_metrics.secure_sum.groups import Standing
 from fl_metrics.secure_sum.masking import mask, pair_stream
 from fl_metrics.secure_sum.union import MAX_ITEMS, sketch, union
 from infra.errors import ForbiddenError, InputError, PeerError
@@ -113,12 +114,19 @@ class TestADishonestCoordinator:
 
     @pytest.mark.parametrize("roster", [[0], [0, 1], [0, 1, 2], [0, 2, 3, 4], [0, 1, 2, 3, 4, 4]])
     def test_cannot_ask_for_a_smaller_roster(self, roster):
-        with pytest.raises(ForbiddenError, match="whole groups"):
+        with pytest.raises(ForbiddenError, match=r"whole groups|twice"):
             self.maskers[0].agree([self.keys[n] for n in roster], b"")
 
     def test_cannot_swap_a_key(self):
         self.keys[1] = self.keys[1].model_copy(update={"key": bytes(range(32))})
         with pytest.raises(ForbiddenError, match="signature is not that of participant p1"):
+            self.maskers[0].agree(self.keys, b"")
+
+    @pytest.mark.parametrize(("liar", "refusal"), [(0, "current key"), (1, "signature is not")])
+    def test_cannot_pass_off_an_empty_member_as_one_with_rows(self, liar, refusal):
+        empty = self.maskers[liar].offer(Standing.EMPTY)
+        self.keys[liar] = empty.model_copy(update={"standing": Standing.FREE})
+        with pytest.raises(ForbiddenError, match=refusal):
             self.maskers[0].agree(self.keys, b"")
 
     def test_cannot_stand_in_for_a_member(self):
