@@ -2,10 +2,11 @@
 
 import dataclasses
 import secrets
+from datetime import UTC
 
 import numpy as np
 import polars as pl
-from sqlalchemy import insert, select
+from sqlalchemy import delete, insert, select
 
 from idm import bindings
 from idm.audit import log
@@ -43,9 +44,12 @@ def refresh(vault: Vault, call: Call, *, replace: bool = False) -> Imported:
 
 def import_batch(vault: Vault, call: Call, batch: bindings.Batch, *, replace: bool) -> Imported:
     with vault.store.transaction(call) as work:
+        if mistimed := batch.set_clocks(work.registry, replace=replace):
+            work.connection.execute(delete(schema.imports))  # Every listed file is due again.
         imported, work.subscribers, traces = link(
             work.registry, batch.frame(), batch.locate, replace=replace
         )
+        imported.withdrawn += mistimed
         if traces.height:
             earlier = _earlier_tombstones(work)
             imported.newly_erased, tombstones = erasure.pursue(work.registry, traces, earlier)
@@ -108,7 +112,8 @@ def _find(work: Work, wanted: list[Identifier]) -> tuple[Integers, pl.DataFrame]
     """The subscribers, and tombstones for stable identifiers that the vault does not know."""
     groups: dict[tuple[object, ...], list[int]] = {}
     for place, one in enumerate(wanted):
-        alike = (one.type, one.region, one.base, one.namespace, one.time is None)
+        clock = one.time and one.time.tzinfo is None
+        alike = (one.type, one.region, one.base, one.namespace, clock)
         groups.setdefault(alike, []).append(place)
     found, unknown = [], []
     for places in groups.values():
@@ -141,8 +146,10 @@ def _frame(wanted: list[Identifier], places: list[int]) -> pl.DataFrame:
     ids = values.to_frame().with_columns(scope=scope.fill_null(""))
     if first.time is None:
         return ids
-    moments = [log.timestamp(one.time) for one in group if one.time]
-    return ids.with_columns(time=pl.Series(moments).str.to_datetime(time_zone="UTC"))
+    moments = [
+        one.time.astimezone(UTC) if one.time and one.time.tzinfo else one.time for one in group
+    ]
+    return ids.with_columns(time=pl.Series(moments))
 
 
 def key_versions(vault: Vault, study: str) -> list[KeyVersion]:

@@ -1,19 +1,22 @@
 """Reads and checks files of bindings.
 
 A checked frame has a column of normalised text for each identifier type, `start` and `end` in
-microseconds, `row`, and where given `scope` and `namespace`.
+microseconds, `row`, the `clock` of those times, and where given `scope` and `namespace`.
 """
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
-from idm.registry.linking import KINDS
+from idm.registry.linking import KINDS, TEMPORARY
+from idm.registry.registry import Registry
 from idm.registry.table import ALWAYS, FOREVER
 from infra.config.dataset import STABLE_TYPES, BindingsFile
+from infra.data.clocks import Clock, clock_of, require_same_clock
 from infra.data.identifiers import explain, normalise, scopes
 from infra.data.table import Table, files, read_table
 from infra.data.times import times
@@ -39,6 +42,23 @@ class Batch:
 
     def frame(self) -> pl.DataFrame:
         return pl.concat(self.frames, how="diagonal")
+
+    def set_clocks(self, registry: Registry, *, replace: bool) -> int:
+        """All times of one type must be of one clock. Returns how many bindings that withdrew."""
+        withdrawn, settled = 0, set()
+        for name, frame in zip(self.names, self.frames, strict=True):
+            clock = cast("Clock | None", frame["clock"].first())
+            for kind in (kind for kind in TEMPORARY if kind in frame and frame[kind].count()):
+                if clock is None:
+                    continue
+                if not (replace and clock == "zoned" and kind not in settled):
+                    try:
+                        require_same_clock(kind, clock, registry.clock(kind))
+                    except InputError as error:
+                        raise InputError(f"{name}: {error}") from None
+                withdrawn += registry.set_clock(kind, clock)
+                settled.add(kind)
+        return withdrawn
 
     def locate(self, rows: pl.DataFrame) -> str:
         groups = rows.group_by("file", maintain_order=True).agg("row")
@@ -81,11 +101,13 @@ def check(cells: pl.DataFrame, file: BindingsFile) -> pl.DataFrame:
     anchorless = frame.select(pl.all_horizontal(pl.col(stable).is_null())).to_series()
     refuse(anchorless, f"{' or '.join(stable)} is empty, so the row belongs to nobody")
 
+    limits = {given: times(table, given) for given in ("valid_from", "valid_to") if given in cells}
     for given, name, default in (("valid_from", "start", ALWAYS), ("valid_to", "end", FOREVER)):
-        moments = pl.lit(None, pl.Int64)
-        if given in cells:
-            moments = pl.lit(times(table, given).dt.epoch("us"))
-        frame = frame.with_columns(moments.fill_null(default).alias(name))
+        moments = limits[given].dt.epoch("us").fill_null(default) if given in cells else default
+        frame = frame.with_columns(pl.lit(moments, pl.Int64).alias(name))
+    temporary = any(kind in cells for kind in TEMPORARY)
+    clock = clock_of(str(file.path), *limits.values()) if temporary else None
+    frame = frame.with_columns(clock=pl.lit(clock, pl.String))
     refuse(frame["end"] < frame["start"], "valid_to is before valid_from")
     frame = frame.with_columns(end=pl.when(pl.col("end") < _NEVER).then("end").otherwise(FOREVER))
     if "scope" in cells:

@@ -21,7 +21,7 @@ def import_bindings(
     region: Annotated[str | None, Parameter(help="The country of national phone numbers.")] = None,
     namespace: Annotated[str | None, Parameter(help="Of app identifiers.")] = None,
     base: Annotated[Literal[10, 16] | None, Parameter(help="Of C-RNTIs and NGAP IDs.")] = None,
-    time_zone: Annotated[str, Parameter(help="Of times that name none.")] = "UTC",
+    time_zone: Annotated[str | None, Parameter(help="Of times that name none.")] = None,
     day_first: Annotated[bool | None, Parameter(help="Whether 01/02 is 1 February.")] = None,
     replace: Annotated[
         bool, Parameter(negative="", help="Withdraw earlier bindings that these conflict with.")

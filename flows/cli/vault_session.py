@@ -59,7 +59,10 @@ class Spelling:
     region: Annotated[str | None, Parameter(help="The country of a national phone number.")] = None
     namespace: Annotated[str | None, Parameter(help="Of an app identifier.")] = None
     scope: Annotated[str | None, Parameter(help="Of a temporary identifier.")] = None
-    time: Annotated[datetime | None, Parameter(help="When the subscriber held it (UTC).")] = None
+    time: Annotated[
+        datetime | None,
+        Parameter(help="When the subscriber held it, with an offset if the bindings have a zone."),
+    ] = None
 
     def identifier(self, value: str) -> "Identifier":
         from idm.messages import Identifier

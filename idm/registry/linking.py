@@ -22,7 +22,8 @@ from idm.registry.table import ALWAYS, BINDINGS, ERASED, FOREVER
 from infra.config.dataset import STABLE_TYPES, IdType
 from infra.errors import InputError
 
-KINDS: tuple[IdType, ...] = (*STABLE_TYPES, *get_args(IdType)[len(STABLE_TYPES) :])
+TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
+KINDS = (*STABLE_TYPES, *TEMPORARY)
 _DEVICES, _SIM_RANK = ("pei", "mac"), KINDS.index("gpsi")
 _SHOWN_CONFLICTS, _SHOWN_ROWS = 10, 5
 _ADVICE = (
@@ -238,7 +239,7 @@ def closed(bindings: pl.DataFrame) -> pl.DataFrame:
 
 def _validity(kind: str, columns: list[str]) -> list[pl.Expr]:
     """In a row with a temporary identifier, the times are that identifier's alone."""
-    temporary = [name for name in KINDS[len(STABLE_TYPES) :] if name in columns]
+    temporary = [name for name in TEMPORARY if name in columns]
     if kind not in STABLE_TYPES or not temporary:
         return [pl.col("start"), pl.col("end")]
     own = pl.all_horizontal(pl.col(temporary).is_null())

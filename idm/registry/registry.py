@@ -20,6 +20,7 @@ from idm.storage.segments import Segments
 from infra.config.dataset import STABLE_TYPES
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
+from infra.data.clocks import Clock, clock_of, require_same_clock
 
 NO_BINDINGS = BINDINGS.to_frame()
 _PREFIX_LENGTHS = "ipv6/lengths"
@@ -80,6 +81,23 @@ class Registry:
             self._tables[kind] = replace(table, owner=self.subscribers.survivors(table.owner))
         return self._tables[kind]
 
+    def clock(self, kind: str) -> Clock | None:
+        """Of a temporary type's bindings."""
+        clocks: list[Clock] = [
+            c for part in self.segments.scan(f"{kind}/clock") for c in part["is"]
+        ]
+        return clocks[-1] if clocks else None
+
+    def set_clock(self, kind: str, clock: Clock) -> int:
+        """Times of another clock may be hours out, so their bindings go. Returns how many."""
+        if self.clock(kind) == clock:
+            return 0
+        self.segments.append(f"{kind}/clock", pl.DataFrame({"is": [clock]}))
+        table = self.table(kind)
+        timed = table.bindings((table.start != ALWAYS) | (table.end != FOREVER))
+        self.change(kind, table.index.values[:0], blank_names(0), NO_BINDINGS, timed)
+        return timed.height
+
     def resolve(self, kind: str, ids: pl.DataFrame, tolerance: int = 0) -> Integers:
         """Each row's subscriber, or a negated Reason."""
         if any(ids.null_count().row(0)):
@@ -87,6 +105,8 @@ class Registry:
             owners = np.full(ids.height, -Reason.MISSING, np.int32)
             owners[usable.to_numpy()] = self.resolve(kind, ids.filter(usable), tolerance)
             return owners
+        if "time" in ids:
+            require_same_clock(kind, clock_of("the rows", ids["time"]), self.clock(kind))
         if kind != "ipv6":
             return self._holders(kind, ids, tolerance)
         owners = np.full(ids.height, -Reason.UNKNOWN, np.int32)

@@ -77,7 +77,7 @@ class Callers:
         """Imports a file with these lines."""
         path = self.folder / "bindings.csv"
         path.write_text("\n".join(line.strip() for line in text.strip().splitlines()))
-        file = BindingsFile(path=path, **spelling)
+        file = BindingsFile(path=path, **{"time_zone": "UTC", **spelling})
         return self.alice.import_bindings(bindings.read(file), file, replace=replace)
 
     def look(self, kind, *values, tolerance=0, study="churn", **columns):
