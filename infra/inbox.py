@@ -5,22 +5,16 @@ coordinator's server and the run collects from there. Nothing is stored: a run t
 notification asks again.
 """
 
-import asyncio
 import secrets
-from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-from cachetools import TTLCache
-from fastapi import APIRouter, Query
 from pydantic import RootModel
 
-from infra.errors import NwfedError
-from infra.http.server import Caller
 from infra.node import Node
-from infra.roles import Kind, Role
-from infra.sbi.routes import only
+from infra.roles import Role
 
 INBOX = "/nwfed/v1/inbox"
+LONGEST_WAIT = 30
 Letter = tuple[Role, dict[str, Any]]
 Letters = RootModel[list[Letter]]
 
@@ -33,32 +27,11 @@ class Inbox:
 
     def receive(self, timeout: float) -> list[Letter]:
         """What has arrived, as soon as there is anything; after `timeout` seconds, nothing."""
-        wait = max(0, min(timeout, 30))
+        wait = max(0, min(timeout, LONGEST_WAIT))
         return self._client.ask(Letters, "GET", self._path, params={"wait": wait}).root
 
 
-def router(node: Node) -> APIRouter:
-    routes = APIRouter(prefix=INBOX)
-    boxes: TTLCache[str, asyncio.Queue[Letter]] = TTLCache(maxsize=1000, ttl=3600)
+def router(node: Node) -> Any:
+    from infra.http import inbox_routes
 
-    def opened(box: str) -> asyncio.Queue[Letter]:
-        queue = boxes[box] = boxes.get(box) or asyncio.Queue(maxsize=1000)
-        return queue
-
-    @routes.post("/{box}", status_code=204, dependencies=only(node, Kind.PARTICIPANT))
-    async def notify(box: str, notification: dict[str, Any], caller: Caller) -> None:
-        try:
-            opened(box).put_nowait((caller, notification))
-        except asyncio.QueueFull:
-            raise NwfedError("the inbox is full", status=429, cause="NF_CONGESTION_RISK") from None
-
-    @routes.get("/{box}", dependencies=only(node, Kind.COORDINATOR))
-    async def collect(box: str, wait: Annotated[float, Query(ge=0, le=30)] = 0) -> list[Letter]:
-        queue, letters = opened(box), []
-        if queue.empty():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    letters.append(await queue.get())
-        return letters + [queue.get_nowait() for _ in range(queue.qsize())]
-
-    return routes
+    return inbox_routes.router(node)

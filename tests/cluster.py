@@ -5,13 +5,24 @@ import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from infra import inbox
+from flows import roles
 from infra.config.project import load
-from infra.http import job_routes
+from infra.http import inbox_routes, job_routes
 from infra.http.listener import serve
 from infra.http.server import create_app
 from infra.node import Node
+from infra.nrf.registration import registration
 from infra.roles import Kind, Role
+
+
+def routers_of(*kinds):
+    """The product's own routers for `Cluster`. Roles register only if the NRF is among them."""
+    return {
+        kind: [
+            make for make in roles.routers(kind) if make is not registration or Kind.NRF in kinds
+        ]
+        for kind in kinds
+    }
 
 
 @dataclass
@@ -73,7 +84,7 @@ class Cluster:
 
     def start(self, who):
         node = self.node(who)
-        given = {Kind.COORDINATOR: [inbox.router], Kind.PARTICIPANT: [job_routes.router]}
+        given = {Kind.COORDINATOR: [inbox_routes.router], Kind.PARTICIPANT: [job_routes.router]}
         makers = dict.fromkeys([*given.get(node.role.kind, []), *self._routers[node.role.kind]])
         app = create_app(node, [make(node) for make in makers])
         if self._record:

@@ -16,10 +16,10 @@ from fl_metrics.mtlf.consumers import require_analytics
 from fl_metrics.mtlf.messages import MONITORING, MLModelMonitorSub, NwdafMLModelProvNotif
 from infra.database import open_database
 from infra.errors import PeerError
-from infra.http.server import Body, Caller
+from infra.http.server import Body, Caller, only
 from infra.node import Node
 from infra.roles import Kind
-from infra.sbi.routes import api_root, callback_path, checked_size, created, no_subscription, only
+from infra.sbi.routes import api_root, callback_path, checked_size, created, no_subscription
 
 
 def router(node: Node) -> APIRouter:

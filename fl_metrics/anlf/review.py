@@ -10,6 +10,7 @@ import time
 from collections.abc import Hashable
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from sqlalchemy import Engine
 
@@ -74,9 +75,10 @@ class Review:
 
     def status(self) -> Status:
         decisions = self.ledger.decisions()  # First, so that no adoption shows before its use.
+        in_use = self.ledger.in_use().values()
         return Status(
             analytics_ids=self.supply.analytics_ids(),
-            in_use=[InUse.of(decision) for decision in self.ledger.in_use().values()],
+            in_use=[InUse.of(decision) for decision in sorted(in_use, key=attrgetter("adoption"))],
             decisions=decisions,
         )
 

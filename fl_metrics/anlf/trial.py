@@ -12,8 +12,9 @@ from fl_metrics.anlf.inputs import Inputs
 from fl_metrics.anlf.live import LiveData
 from fl_metrics.anlf.models import Models
 from fl_metrics.anlf.records import Verdict
-from fl_metrics.columns import as_numbers, as_texts, meanings
+from fl_metrics.columns import as_numbers, as_texts
 from fl_metrics.mtlf.entries import Entry, compared
+from infra.data.labels import meanings
 from infra.errors import InputError, NotFoundError
 
 

@@ -33,10 +33,10 @@ from fl_metrics.mtlf.provision import Provision
 from fl_metrics.mtlf.registry import Files, Registry
 from infra.database import open_database, snapshot
 from infra.errors import NotFoundError, PeerError
-from infra.http.server import Body, Caller
+from infra.http.server import Body, Caller, only
 from infra.node import Node
 from infra.roles import Kind
-from infra.sbi.routes import api_root, checked_size, created, only
+from infra.sbi.routes import api_root, checked_size, created
 
 _CONSUMERS = (Kind.ANLF, Kind.CONSUMER)
 _READERS = (*_CONSUMERS, Kind.COORDINATOR, Kind.ADMINISTRATOR)

@@ -1,7 +1,7 @@
 """A role's application: its routers, behind the gate, with health and metrics."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -23,6 +23,15 @@ async def _body(request: Request) -> bytes:
 
 Caller = Annotated[Role, Depends(_caller)]
 Body = Annotated[bytes, Depends(_body)]
+
+
+def only(node: Node, *kinds: Kind) -> list[Any]:
+    """A route's `dependencies`, which check the caller before the body is validated."""
+
+    async def check(caller: Caller) -> None:
+        node.require(caller, *kinds)
+
+    return [Depends(check)]
 
 
 def create_app(node: Node, routers: Iterable[APIRouter]) -> FastAPI:

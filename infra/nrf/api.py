@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import TypeAdapter, ValidationError
 
 from infra.errors import ForbiddenError, NotFoundError, NwfedError, PeerError
-from infra.http.server import Caller
+from infra.http.server import Caller, only
 from infra.node import Node
 from infra.nrf.client import instance_id
 from infra.nrf.messages import (
@@ -23,7 +23,7 @@ from infra.nrf.messages import (
     SearchResult,
 )
 from infra.roles import Kind, Role
-from infra.sbi.routes import api_root, checked_size, created, only
+from infra.sbi.routes import api_root, checked_size, created
 
 MAX_INSTANCES = 1000  # Of one outside consumer.
 _MISSED_HEARTBEATS = 2

@@ -1,27 +1,15 @@
 """What the routes of every service API need."""
 
-from typing import Any
 from urllib.parse import urlsplit
 
-from fastapi import Depends, Request
+from fastapi import Request
 from fastapi.responses import JSONResponse
 
 from infra.errors import NotFoundError, PeerError
-from infra.http.server import Caller
-from infra.node import Node
-from infra.roles import Kind
+from infra.http.server import only as only
 from infra.sbi.message import Message
 
 MAX_KEPT = 64 * 1024
-
-
-def only(node: Node, *kinds: Kind) -> list[Any]:
-    """A route's `dependencies`, which check the caller before the body is validated."""
-
-    async def check(caller: Caller) -> None:
-        node.require(caller, *kinds)
-
-    return [Depends(check)]
 
 
 def created(message: Message, location: str) -> JSONResponse:

@@ -14,29 +14,20 @@ from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
 
-from fl_metrics.anlf import api as anlf
 from fl_metrics.anlf.client import AnlfClient
-from fl_metrics.mtlf import api as mtlf
 from fl_metrics.mtlf.client import MtlfClient
 from infra.cards import Metrics, ModelCard
 from infra.node import Node
-from infra.nrf import api as nrf
-from infra.nrf.registration import registration
 from infra.roles import Kind
-from tests.cluster import Cluster
+from tests.cluster import Cluster, routers_of
 from tests.horizontal.files import linear_file
 
 EVENT = "NF_LOAD"
 VENDOR = "vendorSpecific-032473"
-ROUTERS = {
-    Kind.NRF: [nrf.router],
-    Kind.MTLF: [mtlf.router, registration],
-    Kind.ANLF: [anlf.router, registration],
-}
 
 
-def network(folder, config="", kinds=tuple(ROUTERS), **options):
-    return Cluster(folder, config, {kind: ROUTERS[kind] for kind in kinds}, **options)
+def network(folder, config="", kinds=(Kind.NRF, Kind.MTLF, Kind.ANLF), **options):
+    return Cluster(folder, config, routers_of(*kinds), **options)
 
 
 def write_live(path, boundary=50):

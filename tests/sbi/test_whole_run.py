@@ -7,12 +7,11 @@ import pytest
 from fl_metrics.horizontal import coordinator as rounds
 from fl_metrics.mtlf.client import MtlfClient
 from fl_metrics.scoring import Scorer
-from flows.roles import routers
 from infra.config.project import SERVICES
 from infra.roles import Kind
 from infra.runs import Run
 from tests import openapi
-from tests.cluster import Cluster
+from tests.cluster import Cluster, routers_of
 from tests.sbi.network import outcome, predict
 from tests.trees import network as vertical
 
@@ -47,7 +46,7 @@ def test_both_kinds_of_model_are_adopted_and_every_standard_message_is_valid(tmp
     live.with_columns(pl.col(pl.String).str.to_uppercase()).write_csv(tmp_path / "live.csv")
     people.select(gpsi="phone", churn="churn").write_csv(tmp_path / "churners.csv")
     config = vertical.CONFIG + MORE + "".join(REGION.replace("NAME", name) for name in "abc")
-    everything = {kind: routers(kind) for kind in (*SERVICES, Kind.PARTICIPANT)}
+    everything = routers_of(*SERVICES, Kind.PARTICIPANT)
 
     with Cluster(tmp_path, config, everything) as cluster:
         registry = MtlfClient(cluster.coordinator)
