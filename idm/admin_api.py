@@ -6,7 +6,7 @@ from typing import Annotated
 import polars as pl
 from fastapi import APIRouter, Path
 
-from idm import administration, bindings, reveals
+from idm import administration, bindings, key_changes, reveals
 from idm.access import Administrator, Held, Importer, KeyKeeper
 from idm.messages import (
     PREFIX,
@@ -72,27 +72,29 @@ def erase(erasure: Erasure, call: Administrator, vault: Held) -> Erased:
 
 @routes.get("/studies/{study}/keys")
 def list_keys(study: str, call: Administrator, vault: Held) -> list[KeyVersion]:
-    return administration.key_versions(vault, study)
+    return key_changes.versions(vault.store, study)
 
 
 @routes.post("/studies/{study}/keys")
 def rotate_key(study: str, call: KeyKeeper, vault: Held) -> KeyVersion:
-    return KeyVersion(version=vault.rotate(call), state="current")
+    if study in vault.node.project.studies:  # One that has left the file may still have a key.
+        vault.node.project.vertical(study)
+    return KeyVersion(version=key_changes.rotate(vault.store, call), state="current")
 
 
 @routes.delete("/studies/{study}/keys/{version}", status_code=204)
 def destroy_key(study: str, version: int, call: Administrator, vault: Held) -> None:
-    administration.destroy_key(vault, call, version)
+    key_changes.destroy(vault.store, call, version)
 
 
 @routes.post("/master-keys")
 def rotate_master_key(call: Administrator, vault: Held) -> Tally:
-    return Tally(count=administration.rotate_master(vault, call))
+    return Tally(count=key_changes.rotate_master(vault.store, call))
 
 
 @routes.delete("/master-keys/retired")
 def destroy_master_keys(call: Administrator, vault: Held) -> Tally:
-    return Tally(count=administration.destroy_old_masters(vault, call))
+    return Tally(count=key_changes.destroy_old_masters(vault.store, call))
 
 
 @routes.post("/backups", status_code=204)

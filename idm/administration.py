@@ -1,4 +1,4 @@
-"""What administrators do: import, erase, and change keys."""
+"""What administrators do to subscribers: import them, erase them, and find their records."""
 
 import dataclasses
 import secrets
@@ -15,7 +15,6 @@ from idm.messages import (
     Erased,
     Identifier,
     Imported,
-    KeyVersion,
     Reason,
 )
 from idm.registry import erasure
@@ -59,8 +58,6 @@ def import_batch(vault: Vault, call: Call, batch: bindings.Batch, *, replace: bo
         for fingerprint in batch.fingerprints:
             work.connection.execute(insert(schema.imports), {"fingerprint": fingerprint})
         work.entry.counts = imported.model_dump(exclude_defaults=True)
-    if imported.newly_erased:
-        vault.store.scrub()
     return imported
 
 
@@ -73,14 +70,11 @@ def erase(vault: Vault, call: Call, wanted: list[Identifier]) -> Erased:
     except (NwfedError, OSError) as error:
         vault.record_failure(importing, error)
         files_waiting = True
-    store = vault.store
-    with store.lock:
-        with store.transaction(call) as work:
-            owners, unknown = _find(work, wanted)
-            if len(owners) or unknown.height:
-                _bury(vault, work, erasure.tombstones(work.registry, owners, unknown))
-            work.entry.counts = {"subscribers": len(owners), "unknown": unknown.height}
-        store.scrub()
+    with vault.store.transaction(call) as work:
+        owners, unknown = _find(work, wanted)
+        if len(owners) or unknown.height:
+            _bury(vault, work, erasure.tombstones(work.registry, owners, unknown))
+        work.entry.counts = {"subscribers": len(owners), "unknown": unknown.height}
     return Erased(subscribers=len(owners), unknown=unknown.height, files_waiting=files_waiting)
 
 
@@ -150,48 +144,3 @@ def _frame(wanted: list[Identifier], places: list[int]) -> pl.DataFrame:
         one.time.astimezone(UTC) if one.time and one.time.tzinfo else one.time for one in group
     ]
     return ids.with_columns(time=pl.Series(moments))
-
-
-def key_versions(vault: Vault, study: str) -> list[KeyVersion]:
-    with vault.store.lock:
-        keys = vault.store.committed_keys()
-        newest = keys.newest(study)
-        return [
-            KeyVersion(
-                version=version,
-                state="destroyed" if not exists else "current" if version == newest else "old",
-            )
-            for (name, version), exists in sorted(keys.versions.items())
-            if name == study
-        ]
-
-
-def destroy_key(vault: Vault, call: Call, version: int) -> None:
-    study, store = str(call.study), vault.store
-    with store.lock:
-        with store.transaction(call) as work:
-            work.keys.get(study, version)
-            if version == work.keys.newest(study):
-                raise InputError(f"version {version} is the current key; rotate it first")
-            work.keys.destroy(work.connection, study, version)
-            work.entry.key_version = version
-        store.premises.journal.note_versions(work.keys.versions)
-        store.scrub()
-
-
-def rotate_master(vault: Vault, call: Call) -> int:
-    with vault.store.transaction(call) as work:
-        vault.store.premises.master.renew()
-        work.entry.counts = {"rewrapped": work.keys.rewrap(work.connection)}
-    vault.store.scrub()
-    return work.entry.counts["rewrapped"]
-
-
-def destroy_old_masters(vault: Vault, call: Call) -> int:
-    store = vault.store
-    with store.lock:
-        with store.transaction(call) as work:
-            work.entry.counts = {"destroyed": store.premises.master.retired()}
-            work.keys.rewrap(work.connection)  # A rotation may have been cut short.
-        store.premises.master.forget_retired()
-    return work.entry.counts["destroyed"]

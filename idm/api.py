@@ -34,6 +34,7 @@ from infra.data.identifiers import normalise
 from infra.errors import PeerError
 from infra.http.server import Body
 from infra.node import Node
+from infra.worker import Worker
 
 _OCTETS = "application/octet-stream"
 _ID_COLUMNS = {"value": pl.String, "scope": pl.String, "time": pl.Datetime}
@@ -50,8 +51,9 @@ def router(node: Node) -> APIRouter:
     async def open_vault(app: FastAPI) -> AsyncIterator[None]:
         premises = Premises(node.project)
         with premises.occupied() as engine:
-            app.state.vault = Vault(node, Store(premises, engine))
-            yield
+            app.state.vault = Vault(node, store := Store(premises, engine))
+            async with Worker("scrub", store.scrub).running():
+                yield
 
     whole = APIRouter(lifespan=open_vault)
     for part in (routes, admin_api.routes, audit_api.routes):

@@ -208,10 +208,12 @@ def log_schema(columns: Iterable[str]) -> pl.Schema:
     return pl.Schema({name: pl.Int64 if name in numbers else pl.String for name in columns})
 
 
-def pack(frame: pl.DataFrame) -> bytes:
+def pack(
+    frame: pl.DataFrame, compression: Literal["uncompressed", "lz4"] = "uncompressed"
+) -> bytes:
     buffer = io.BytesIO()
     # The oldest layout copies text; views could drag along the bytes of other rows.
-    frame.write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
+    frame.write_ipc_stream(buffer, compression=compression, compat_level=pl.CompatLevel.oldest())
     return buffer.getvalue()
 
 

@@ -10,18 +10,14 @@ from sqlalchemy import delete, insert, select
 
 from idm.audit import log
 from idm.audit.log import Call
-from idm.messages import (
-    PendingReveal,
-    Revealed,
-    RevealRequest,
-)
+from idm.messages import PendingReveal, Revealed, RevealRequest
 from idm.registry.table import ALWAYS, FOREVER
 from idm.storage import schema
 from idm.storage.store import Work
 from idm.vault import Vault
 from infra.config.dataset import STABLE_TYPES
 from infra.crypto import blocks
-from infra.errors import ForbiddenError, NotFoundError
+from infra.errors import InputError, NotFoundError
 
 _LIFE = timedelta(hours=24)
 
@@ -56,7 +52,7 @@ def approve(vault: Vault, call: Call, name: str) -> PendingReveal:
     with vault.store.transaction(call) as work:
         reveal = _take(work, call, name)
         if reveal.pending.requester.casefold() == call.who.casefold():
-            raise ForbiddenError("a reveal needs the approval of a second administrator")
+            raise InputError("a reveal needs the approval of a second administrator")
         reveal.pending.approver = call.who
         _keep(work, reveal)
     return reveal.pending
@@ -67,9 +63,9 @@ def answer(vault: Vault, call: Call, name: str) -> Revealed:
     with vault.store.transaction(call) as work:
         request = _take(work, call, name)
         if request.pending.requester != call.who:
-            raise ForbiddenError("only the administrator who asked may see the answer")
+            raise InputError("only the administrator who asked may see the answer")
         if request.pending.approver is None:
-            raise ForbiddenError("a second administrator has yet to approve this reveal")
+            raise InputError("a second administrator has yet to approve this reveal")
         pseudonym = blocks.from_bytes(bytes.fromhex(request.pseudonym))
         work.subscribers = vault.identify(work, call, request.key_version, pseudonym)
         if work.subscribers[0] < 0:
@@ -109,7 +105,7 @@ def _reveals(work: Work, call: Call) -> dict[str, _Reveal]:
 
 def _take(work: Work, call: Call, name: str) -> _Reveal:
     if (reveal := _reveals(work, call).get(name)) is None:
-        raise NotFoundError("there is no such request: it has been answered, or has expired")
+        raise InputError("there is no such request: it has been answered, or has expired")
     work.connection.execute(delete(schema.reveals).filter_by(id=name))
     return reveal
 

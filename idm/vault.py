@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from idm import key_changes
 from idm.attempts import Attempts
 from idm.audit.log import Call, Entry
 from idm.messages import Attempt, LocationKey, Reason
@@ -164,20 +165,11 @@ class Vault:
             if attempt is not None:
                 version = self.attempts.get(study, attempt).key_version
             elif version is None and not keys.versions.get((study, keys.newest(study))):
-                self.rotate(replace(call, action="create-key"))
+                key_changes.rotate(store, replace(call, action="create-key"))
             with store.transaction(call) as work:
                 version = work.entry.key_version = version or work.keys.newest(study)
                 work.keys.get(study, version)
                 yield work, version
-
-    def rotate(self, call: Call) -> int:
-        with self.store.lock:
-            with self.store.transaction(call) as work:
-                version = work.entry.key_version = work.keys.rotate(
-                    work.connection, str(call.study)
-                )
-            self.store.premises.journal.note_versions(work.keys.versions)
-        return version
 
     def _answer(
         self, work: Work, call: Call, owners: Integers, version: int, attempt: str | None

@@ -82,14 +82,16 @@ def rotate(
     reason: Reason = None,
     session: Session = USUAL,
 ) -> None:
-    """Give a study a new key, and so new pseudonyms; or wrap all keys under a new master key."""
+    """Give a study a new key, and so new pseudonyms; or seal all under a new master key."""
     if master == bool(study):
         raise InputError("name a study, or give --master")
     with session.vault(Kind.ADMINISTRATOR, reason) as vault:
         if study:
             print(f"{study} now uses key version {vault.rotate(study)}.")
         else:
-            print(f"Wrapped {vault.rotate_master()} keys under a new master key; keep it safe.")
+            vault.rotate_master()
+            print("The vault is now sealed under a new master key. Keep it safe, and back up anew.")
+            print("If the old one leaked, rotate each study's key too.")
 
 
 @app.command

@@ -155,7 +155,7 @@ def _narrow(query: Select[*tuple[Any, ...]], wanted: Filter) -> Select[*tuple[An
     equal = wanted.model_dump(include={"study", "run", "action", "outcome"}, exclude_none=True)
     query = query.where(table.c.seq > wanted.after, *(table.c[k] == v for k, v in equal.items()))
     if wanted.caller:
-        query = query.where(table.c.caller.contains(wanted.caller, autoescape=True))
+        query = query.where(table.c.caller.icontains(wanted.caller, autoescape=True))
     if wanted.since:
         query = query.where(table.c.time >= timestamp(wanted.since))
     if wanted.until:

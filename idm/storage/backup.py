@@ -18,12 +18,13 @@ from idm.audit.chain import Checkpoint
 from idm.audit.log import Call, Entry
 from idm.storage import schema
 from idm.storage.keys import Keyring
+from idm.storage.resealing import reseal
 from idm.storage.segments import Segments
 from idm.storage.store import Premises, Store
 from idm.storage.usage import Usage
 from infra.database import failure, open_database, snapshot
 from infra.errors import InputError, NwfedError
-from infra.files import replacing
+from infra.files import replacing, write_private
 
 _TURNED_BACK = (schema.segments, schema.imports, schema.erasures)
 
@@ -76,10 +77,6 @@ def _restore(
     if (last := log.newest(source)) is None:
         raise InputError("that file is not a backup of a vault")
     keys = Keyring(premises.master, source)
-    segments = Segments(source, keys.sealer)
-    for name in segments.names():
-        for _ in segments.scan(name):  # Opening a segment proves it whole.
-            pass
     if checkpoint and not checkpoint.is_signed_by(keys.public_key):
         raise InputError("the checkpoint is not from the vault of this backup")
     _copy(source, target, schema.keys, lacking=("name", "version"))
@@ -89,7 +86,6 @@ def _restore(
             "the backup is of another vault; to replace this one, first move its database and "
             f"{premises.journal.folder} aside"
         )
-    merged.rewrap(target)
     for name, sealed in target.execute(select(schema.erasures)).all():
         premises.journal.write_erasure(name, sealed)
     for table in _TURNED_BACK:
@@ -97,8 +93,12 @@ def _restore(
         _copy(source, target, table)
     _copy(source, target, schema.records, lacking=("seq",))
     _copy(source, target, schema.usage, lacking=("block", "seq"))
+    segments = Segments(target, merged.sealer)
     # Later subscribers are gone, and their positions will be given to others.
-    Usage(target, keys.sealer).forget_from(segments.count("subscribers"))
+    Usage(target, merged.sealer).forget_from(segments.count("subscribers"))
+    reseal(target, merged, segments, premises.journal)  # Which also proves each part whole.
+    segments.finish()
+    write_private(premises.unscrubbed, b"")
 
     head = log.head(target, keys.public_key, premises.journal.head, checkpoint)
     kept = target.execute(select(func.count()).select_from(schema.records)).scalar_one()

@@ -1,8 +1,14 @@
-"""The keys that the master key wraps: each study's versions, and the vault's own two."""
+"""The keys that the master key wraps: each study's versions, and the vault's own two.
+
+The key that seals the data is derived from the master key, so that it changes with it. A stored one
+would be in every older backup; and after the database is lost, the journal must still open.
+"""
 
 import secrets
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from sqlalchemy import Connection, delete, insert, select
 
 from idm.storage import schema
@@ -11,20 +17,24 @@ from idm.storage.sealing import Sealer
 from infra.errors import InputError
 
 # No study's name has a dot.
-_DATA, _SIGNING = ("vault.data", 1), ("vault.signing", 1)
+_SALT, _SIGNING = ("vault.salt", 1), ("vault.signing", 1)
 
 
 class Keyring:
     def __init__(self, master: MasterKey, connection: Connection) -> None:
         self._master = master
-        self._keys: dict[tuple[str, int], bytes | None] = {
-            (name, version): sealed and master.unwrap(f"key {name} {version}", sealed)
-            for name, version, sealed in connection.execute(select(schema.keys))
-        }
+        self.master_in_use = master.keys[0]  # An older one, until a rotation has committed.
+        self._keys: dict[tuple[str, int], bytes | None] = {}
+        for name, version, sealed in connection.execute(select(schema.keys)):
+            self._keys[name, version] = None
+            if sealed:
+                self._keys[name, version], opener = master.unwrap(f"key {name} {version}", sealed)
+                if (name, version) == _SALT:
+                    self.master_in_use = opener
         if not self._keys:
-            for own in (_DATA, _SIGNING):
+            for own in (_SALT, _SIGNING):
                 self._put(connection, own, secrets.token_bytes(32))
-        self.sealer = Sealer(self.get(*_DATA))
+        self.sealer = Sealer(*self._data_keys())
         self.signer = Ed25519PrivateKey.from_private_bytes(self.get(*_SIGNING))
         self.public_key = self.signer.public_key()
 
@@ -55,14 +65,23 @@ class Keyring:
         self._put(connection, (study, version), None)
 
     def rewrap(self, connection: Connection) -> int:
+        """Part of `reseal`: from now on the current master key wraps and seals."""
+        self.master_in_use = self._master.keys[0]
+        self.sealer.use(*self._data_keys())
         for which, key in list(self._keys.items()):
             self._put(connection, which, key)
         return sum(map(bool, self._keys.values()))
 
+    def _data_keys(self) -> list[bytes]:
+        return [
+            HKDF(SHA256(), 32, self.get(*_SALT), b"nwfed data v1").derive(master)
+            for master in dict.fromkeys([self.master_in_use, *self._master.keys])
+        ]
+
     def _put(self, connection: Connection, which: tuple[str, int], key: bytes | None) -> None:
         name, version = which
-        sealed = key and self._master.wrap(f"key {name} {version}", key)
+        sealed = key and Sealer(self.master_in_use).seal(f"key {name} {version}", key)
         table = schema.keys
         connection.execute(delete(table).filter_by(name=name, version=version))
         connection.execute(insert(table).values(name=name, version=version, sealed=sealed))
-        self._keys[which] = key
+        self._keys = {**self._keys, which: key}  # A new one, as `newest` is read without the lock.

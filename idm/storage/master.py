@@ -7,6 +7,7 @@ import base64
 import re
 import secrets
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from idm.storage.sealing import DamagedError, Sealer
@@ -23,46 +24,46 @@ class MasterKey:
         self._file = settings.master_key_file or folder / "master.key"
         self._working_folder = working_folder
         self._source = "master_key_command" if self._command else str(self._file)
-        self._keys: list[bytes] = []
-        self._needed_retired = False
+        self.keys: list[bytes] = []
 
     def load(self, *, create: bool = False) -> None:
         if create and not self._command and not self._file.exists():
             self._write([secrets.token_bytes(32)])
-        text = self._run(self._command) if self._command else self._read()
-        self._keys = [self._parse(line) for line in text.split() or [b""]]
+        self.keys = self._given()
 
-    def renew(self) -> None:
-        """Put a new key first. The old one stays, so a crash before rewrapping loses nothing."""
-        before = self._keys[0]
-        self.load()
+    def renew(self, in_use: bytes) -> None:
+        """Put a new key first. The old one stays, so a crash before resealing loses nothing."""
+        if in_use not in (given := self._given()):
+            raise InputError(f"{self._source} must still give the old key, below the new one")
         if not self._command:
-            self._write([secrets.token_bytes(32), *self._keys])
-        elif self._keys[0] == before and not self._needed_retired:
+            self._write([secrets.token_bytes(32), *given])
+        elif given[0] == in_use:
             raise InputError("have master_key_command print the new key on its first line")
+        else:
+            self.keys = given
 
     def retired(self) -> int:
         if self._command:
             raise InputError("to destroy old master keys, stop master_key_command printing them")
-        return len(self._keys) - 1
+        return len(self.keys) - 1
 
     def forget_retired(self) -> None:
-        self._write(self._keys[:1])
+        self._write(self.keys[:1])
 
-    def wrap(self, place: str, key: bytes) -> bytes:
-        return Sealer(self._keys[0]).seal(place, key)
-
-    def unwrap(self, place: str, sealed: bytes) -> bytes:
-        for key in self._keys:
-            try:
-                return Sealer(key).open(place, sealed)
-            except DamagedError:
-                self._needed_retired = True
+    def unwrap(self, place: str, sealed: bytes) -> tuple[bytes, bytes]:
+        """The key, and the master key that opened it."""
+        for master in self.keys:
+            with suppress(DamagedError):
+                return Sealer(master).open(place, sealed), master
         raise InputError(f"the master key from {self._source} does not open this vault's keys")
+
+    def _given(self) -> list[bytes]:
+        text = self._run(self._command) if self._command else self._read()
+        return [self._parse(line) for line in text.split() or [b""]]
 
     def _write(self, keys: list[bytes]) -> None:
         write_private(self._file, "".join(f"{key.hex()}\n" for key in keys).encode())
-        self._keys = keys
+        self.keys = keys
 
     def _read(self) -> bytes:
         try:

@@ -61,3 +61,4 @@ records = Table(
     Column("signature", Text, nullable=False),
     Column("hash", Text, nullable=False),
 )
+SECRET = (keys, segments, erasures, reveals, usage)

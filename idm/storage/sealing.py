@@ -1,12 +1,12 @@
 """Authenticated encryption of all that is stored, bound to the place where it belongs."""
 
-import io
 import secrets
 
 import polars as pl
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from idm.messages import pack
 from infra.errors import NwfedError
 
 _VERSION = b"\x01"
@@ -22,27 +22,32 @@ def nonce_of(sealed: bytes) -> str:
 
 
 class Sealer:
-    def __init__(self, key: bytes) -> None:
-        self._cipher = AESGCM(key)
+    """Seals with its first key, and opens with any."""
 
-    def seal(self, place: str, content: bytes | memoryview) -> bytes:
-        nonce = secrets.token_bytes(_NONCE_END - 1)
-        return _VERSION + nonce + self._cipher.encrypt(nonce, content, _VERSION + place.encode())
+    def __init__(self, *keys: bytes) -> None:
+        self.use(*keys)
+
+    def use(self, *keys: bytes) -> None:
+        self._ciphers = [AESGCM(key) for key in keys]
+
+    def seal(self, place: str, content: bytes) -> bytes:
+        nonce, bound = secrets.token_bytes(_NONCE_END - 1), _VERSION + place.encode()
+        return _VERSION + nonce + self._ciphers[0].encrypt(nonce, content, bound)
 
     def open(self, place: str, sealed: bytes) -> bytes:
-        view = memoryview(sealed)
-        try:
-            return self._cipher.decrypt(
-                view[1:_NONCE_END], view[_NONCE_END:], bytes(view[:1]) + place.encode()
-            )
-        except (InvalidTag, ValueError):
-            raise DamagedError(f"{place} is damaged, or belongs to another vault") from None
+        nonce, bound = sealed[1:_NONCE_END], sealed[:1] + place.encode()
+        for cipher in self._ciphers:
+            try:
+                return cipher.decrypt(nonce, memoryview(sealed)[_NONCE_END:], bound)
+            except (InvalidTag, ValueError):
+                continue
+        raise DamagedError(f"{place} is damaged, or belongs to another vault")
+
+    def reseal(self, place: str, sealed: bytes) -> bytes:
+        return self.seal(place, self.open(place, sealed))
 
     def seal_frame(self, place: str, frame: pl.DataFrame) -> bytes:
-        buffer = io.BytesIO()
-        # The oldest layout copies text; views could drag along the bytes of rows that were cut.
-        frame.write_ipc_stream(buffer, compression="lz4", compat_level=pl.CompatLevel.oldest())
-        return self.seal(place, buffer.getvalue())
+        return self.seal(place, pack(frame, "lz4"))
 
     def open_frame(self, place: str, sealed: bytes) -> pl.DataFrame:
         return pl.read_ipc_stream(self.open(place, sealed))

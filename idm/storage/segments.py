@@ -79,6 +79,12 @@ class Segments:
             self._write(name, number, pl.concat([part, frame.head(len(here))])[source])
             frame = frame.slice(len(here))
 
+    def reseal(self) -> None:
+        for name in self._contents:
+            for number, size in enumerate(self._sizes(name)):
+                sealed = self._sealer.reseal(f"segment {name} {number}", self._listed(name, number))
+                self._list(name, number, size, sealed)
+
     def _holding(self, name: str, rows: Positions) -> Iterator[tuple[int, pl.DataFrame, Positions]]:
         first = 0
         for number, size in enumerate(self._sizes(name)):
@@ -91,17 +97,22 @@ class Segments:
         return [size for size, _ in self._contents.get(name, [])]
 
     def _read(self, name: str, number: int) -> pl.DataFrame:
+        return self._sealer.open_frame(f"segment {name} {number}", self._listed(name, number))
+
+    def _write(self, name: str, number: int, frame: pl.DataFrame) -> None:
+        sealed = self._sealer.seal_frame(f"segment {name} {number}", frame.rechunk())
+        self._list(name, number, frame.height, sealed)
+
+    def _listed(self, name: str, number: int) -> bytes:
         sealed = self._fetch(name, number)
         if nonce_of(sealed) != self._contents[name][number][1]:
             raise DamagedError(f"segment {name} {number} is damaged or outdated; restore a backup")
-        return self._sealer.open_frame(f"segment {name} {number}", sealed)
+        return sealed
 
-    def _write(self, name: str, number: int, frame: pl.DataFrame) -> None:
+    def _list(self, name: str, number: int, size: int, sealed: bytes) -> None:
         self.written = True
-        sealed = self._sealer.seal_frame(f"segment {name} {number}", frame.rechunk())
-        listed = self._contents.setdefault(name, [])
-        listed[number : number + 1] = [(frame.height, nonce_of(sealed))]
-        self._put(name, number, frame.height, sealed)
+        self._contents.setdefault(name, [])[number : number + 1] = [(size, nonce_of(sealed))]
+        self._put(name, number, size, sealed)
 
     def _fetch(self, name: str, number: int) -> bytes:
         query = select(table.c.sealed).filter_by(name=name, number=number)

@@ -4,6 +4,7 @@ A change and its record commit together, and an answer is built only from a tran
 committed. One transaction runs at a time. Memory is a cache: it is read again after a failure.
 """
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -31,11 +32,13 @@ from idm.storage.master import MasterKey
 from idm.storage.segments import Segments
 from idm.storage.usage import Usage
 from infra.config.project import Project
-from infra.database import failure, open_database, snapshot
+from infra.database import failure, open_database, purge, snapshot
 from infra.errors import InputError, NwfedError, describe
 from infra.files import locked, write_private
 from infra.roles import Kind
 
+_log = logging.getLogger(__name__)
+_SCRUB_SECONDS = 2
 _APPLIED = "erasures"  # Among the segments, so that they are never older than this list says.
 
 
@@ -54,6 +57,7 @@ class Premises:
         self.folder = project.state / self.role.label
         self.journal = Journal(settings.journal or self.folder / "journal")
         self.master = MasterKey(settings, self.folder, project.path.parent)
+        self.unscrubbed = self.folder / "unscrubbed"  # Exists while the files hold deleted secrets.
         self.location: str | Path = settings.database or self.folder / "vault.db"
         if settings.database and settings.database.startswith("sqlite:///"):
             self.location = project.path.parent / settings.database.removeprefix("sqlite:///")
@@ -78,10 +82,15 @@ class Work:
     usage: Usage
     entry: Entry = field(default_factory=Entry)
     subscribers: Integers = field(default_factory=lambda: np.empty(0, np.int32))
+    deletes_secrets: bool = False
+
+    def destroy_key(self, study: str, version: int) -> None:
+        self.keys.destroy(self.connection, study, version)
+        self.entry.key_version, self.deletes_secrets = version, True
 
     def erase(self, name: str, sealed: bytes) -> None:
         tombstones = self.keys.sealer.open_frame(f"erasure {name}", sealed)
-        gone = erasure.erase(self.registry, tombstones)
+        gone, self.deletes_secrets = erasure.erase(self.registry, tombstones), True
         self.usage.forget(gone)
         self.subscribers = self.subscribers[~np.isin(self.subscribers, gone)]
         self.registry.segments.append(_APPLIED, pl.DataFrame({"id": [name]}))
@@ -116,6 +125,8 @@ class Store:
             self.committed_keys()
             with self._guarded(), self._recorded(call) as work:
                 yield work
+            if work.deletes_secrets:
+                self.scrub()
 
     def committed_keys(self) -> Keyring:
         """After a failure, `keys` may hold a version that was never stored."""
@@ -132,14 +143,17 @@ class Store:
             self._day, self._spent = today, Counter(log.spent_on(work.connection, today))
         return self._spent[call.who]
 
-    def scrub(self) -> None:
-        """Drop what the database still holds of rows as they were before."""
-        sqlite = self.engine.name == "sqlite"
-        tables = (schema.segments, schema.usage, schema.keys)
-        vacuum = f"VACUUM {', '.join(table.name for table in tables)}"
-        with self.lock, self.engine.connect() as connection:
-            driver = connection.execution_options(isolation_level="AUTOCOMMIT").connection
-            driver.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)" if sqlite else vacuum)
+    def scrub(self) -> float:
+        """Drop what the database still holds of deleted secrets. Returns when to try again."""
+        if self.premises.unscrubbed.exists():
+            with self.lock:
+                try:
+                    if purge(self.engine, [table.name for table in schema.SECRET]):
+                        self.premises.unscrubbed.unlink(missing_ok=True)
+                except DBAPIError as error:  # What was committed stands all the same.
+                    _log.warning("deleted rows are still in the files: %s", failure(error))
+                    return _SCRUB_SECONDS * 30
+        return _SCRUB_SECONDS
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -162,7 +176,9 @@ class Store:
                 yield work
                 segments.finish()
                 head = log.append(connection, self.keys.signer, self._head, call, work.entry)
-                work.usage.add(head[0], work.subscribers)
+                work.usage.add({head[0]: work.subscribers})
+                if work.deletes_secrets:
+                    write_private(self.premises.unscrubbed, b"")
             except BaseException as error:
                 self._stale |= segments.written or not isinstance(error, NwfedError)
                 raise
@@ -193,8 +209,7 @@ class Store:
             if here is None or (here and not exists):
                 why = "lost with the database" if exists else "repeated from the journal"
                 with self._recorded(Call(own, "destroy-key", study, why)) as work:
-                    work.keys.destroy(work.connection, study, version)
-                    work.entry.key_version = version
+                    work.destroy_key(study, version)
         journal.note_versions(self.keys.versions)
         journal.advance(self.checkpoint())
         self._stale = False

@@ -4,18 +4,19 @@ A request leaves a sealed bitmap for each block of subscribers that it touched, 
 erasing one subscriber reads that block's rows alone.
 """
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from idm.storage.schema import usage as table
 from idm.storage.sealing import Sealer
 
 _BLOCK = 2**16
+_PAGE_ROWS = 2000
 Bitmap = NDArray[np.uint8]
 
 
@@ -25,44 +26,67 @@ class Usage:
     def __init__(self, connection: Connection, sealer: Sealer) -> None:
         self._connection = connection
         self._sealer = sealer
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def add(self, seq: int, subscribers: NDArray[Any]) -> None:
+    def add(self, requests: dict[int, NDArray[Any]]) -> None:
+        """The subscribers of each record."""
         rows = [
             {"block": block, "seq": seq, "sealed": self._seal(block, seq, bitmap)}
+            for seq, subscribers in requests.items()
             for block, bitmap in _bitmaps(subscribers)
         ]
         if rows:
             self._connection.execute(insert(table), rows)
 
     def records_of(self, subscribers: NDArray[Any]) -> list[int]:
-        return sorted({seq for _, seq, _ in self._without(subscribers)})
+        blocks = _bitmaps(subscribers)
+        return sorted({seq for each in blocks for page in self._holding(*each) for seq in page})
 
     def forget(self, subscribers: NDArray[Any]) -> None:
-        for block, seq, rest in self._without(subscribers):
-            sealed = self._seal(block, seq, rest)
-            query = update(table).filter_by(block=block, seq=seq).values(sealed=sealed)
-            self._connection.execute(query)
+        for block, gone in _bitmaps(subscribers):
+            for page in self._holding(block, gone):
+                rest = {
+                    seq: np.frombuffer(bitmap, np.uint8) & ~gone for seq, bitmap in page.items()
+                }
+                self._update(block, {seq: self._seal(block, seq, b) for seq, b in rest.items()})
 
     def forget_from(self, first: int) -> None:
         block = first // _BLOCK
         self.forget(np.arange(first, (block + 1) * _BLOCK))
         self._connection.execute(delete(table).where(table.c.block > block))
 
-    def _without(self, subscribers: NDArray[Any]) -> Iterator[tuple[int, int, Bitmap]]:
-        """Each bitmap that holds any of them, less them."""
-        for block, wanted in _bitmaps(subscribers):
-            query = select(table.c.seq, table.c.sealed).filter_by(block=block)
-            for seq, sealed in self._connection.execute(query).all():
-                packed = self._sealer.open(f"usage {block} {seq}", sealed)
-                bitmap = np.frombuffer(zlib.decompress(packed), np.uint8)
-                if (bitmap & wanted).any():
-                    yield block, seq, bitmap & ~wanted
+    def reseal(self) -> None:
+        reseal = self._sealer.reseal
+        for block in self._connection.scalars(select(table.c.block).distinct()).all():
+            for rows in self._pages(block):
+                self._update(block, {seq: reseal(f"usage {block} {seq}", s) for seq, s in rows})
+
+    def _holding(self, block: int, wanted: Bitmap) -> Iterator[dict[int, bytes]]:
+        """Page by page, each record's bitmap that holds any of them."""
+        places = np.flatnonzero(wanted)
+        span = slice(int(places[0]), int(places[-1]) + 1)
+        mask, unseal = int.from_bytes(wanted[span].tobytes()), self._sealer.open
+        for rows in self._pages(block):
+            bitmaps = (
+                (seq, self._decompress(unseal(f"usage {block} {seq}", s))) for seq, s in rows
+            )
+            yield {seq: bitmap for seq, bitmap in bitmaps if int.from_bytes(bitmap[span]) & mask}
+
+    def _pages(self, block: int) -> Iterator[Sequence[Any]]:
+        query = select(table.c.seq, table.c.sealed).filter_by(block=block).order_by(table.c.seq)
+        query, after = query.limit(_PAGE_ROWS), 0
+        while rows := self._connection.execute(query.where(table.c.seq > after)).all():
+            yield rows
+            after = rows[-1][0]
+
+    def _update(self, block: int, sealed: dict[int, bytes]) -> None:
+        if sealed:
+            query = update(table).filter_by(block=block, seq=bindparam("record"))
+            self._connection.execute(query, [{"record": n, "sealed": s} for n, s in sealed.items()])
 
     def _seal(self, block: int, seq: int, bitmap: Bitmap) -> bytes:
-        # Deflate is slow on a bitmap that looks random, and gains little.
-        mixed = np.count_nonzero((bitmap != 0) & (bitmap != 0xFF)) > len(bitmap) // 2
-        packed = zlib.compress(bitmap.tobytes(), 0 if mixed else 1)
-        return self._sealer.seal(f"usage {block} {seq}", packed)
+        return self._sealer.seal(f"usage {block} {seq}", self._compress(bitmap.tobytes()))
 
 
 def _bitmaps(subscribers: NDArray[Any]) -> Iterator[tuple[int, Bitmap]]:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from infra.config.base import LocalPath, Name, Server
 from infra.config.dataset import BindingsFile
@@ -19,6 +19,11 @@ class Idm(Server):
     quotas: dict[Name, NonNegativeInt] = Field(default_factory=dict)
     studies_of: dict[Name, list[Name]] = Field(default_factory=dict)
     h3_resolution: int = Field(7, ge=0, le=8)
+
+    @field_validator("bindings", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str | dict) else value
 
     @model_validator(mode="after")
     def _one_master_key(self) -> Self:

@@ -4,17 +4,19 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
 import polars as pl
+from sqlalchemy import delete
 
 from idm import api, bindings
+from idm.audit.log import Call
 from idm.client import VaultClient
 from idm.messages import Filter, Identifier, RevealRequest
-from idm.storage import schema
+from idm.storage import backup, schema
 from idm.storage.store import Premises
 from infra.config.dataset import BindingsFile
 from infra.config.project import load
 from infra.database import open_database
 from infra.node import Node
-from infra.roles import Kind
+from infra.roles import Kind, Role
 from tests.cluster import Cluster
 
 CONFIG = """
@@ -98,11 +100,24 @@ class Callers:
         return self.auditor.records(Filter(**wanted)).to_dicts()
 
     @contextmanager
-    def sql(self):
-        engine = open_database(self.premises.location, schema.MIGRATIONS)
+    def sql(self, location=None):
+        engine = open_database(location or self.premises.location, schema.MIGRATIONS)
         with engine.begin() as connection:
             yield connection
         engine.dispose()
+
+    def lose_the_database(self):
+        with self.sql() as database:
+            for table in schema.metadata.tables.values():
+                database.execute(delete(table))
+
+    def save(self):
+        backup.backup(self.premises, self.folder / "saved.db")
+        return self.folder / "saved.db"
+
+    def restore(self, file, checkpoint=None, new_journal=False):
+        call = Call(Role("operator", Kind.ADMINISTRATOR, "alice"), "restore")
+        return backup.restore(self.premises, file, call, checkpoint, new_journal=new_journal)
 
     def close(self):
         for node in self._nodes:

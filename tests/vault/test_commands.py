@@ -5,7 +5,7 @@ import pytest
 
 from flows import supervisor
 from flows.cli import app
-from infra.errors import ForbiddenError, InputError, NwfedError
+from infra.errors import InputError, NwfedError
 from tests.vault.site import ANN, BEN, PHONE
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ def test_an_administrators_day(lite, nwfed):
     asked = nwfed(f"idm reveal churn {lite.look('supi', ANN)[0]} --as alice --reason", "a warrant")
     name = re.search(r"--approve (\w+)", asked)[1]
     assert "awaits approval: a warrant" in nwfed("idm reveal churn --as bob")
-    with pytest.raises(ForbiddenError):
+    with pytest.raises(InputError, match="second administrator"):
         nwfed(f"idm reveal churn --approve {name} --as alice")
     nwfed(f"idm reveal churn --approve {name} --as bob")
     assert PHONE in nwfed(f"idm reveal churn --collect {name} --as alice")

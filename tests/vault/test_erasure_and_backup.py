@@ -3,17 +3,16 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from idm import identifiers
-from idm.audit.log import Call
 from idm.messages import Identifier
-from idm.storage import backup, schema
+from idm.storage import schema
 from idm.storage.keys import Keyring
 from idm.storage.segments import Segments
 from idm.storage.usage import Usage
 from infra.errors import InputError, NotFoundError, NwfedError
-from infra.roles import Kind, Role
+from infra.roles import Kind
 from tests.vault.site import ANN, BEN, CAT, PHONE, SECOND_PHONE, Site, at, ids
 
 pytestmark = pytest.mark.slow
@@ -22,22 +21,6 @@ EVERYONE = f"""
     supi,gpsi,ipv4,valid_from,valid_to
     {ANN},{PHONE},10.11.12.13,2026-03-01 10:00,2026-03-01 11:00
     {BEN},,10.11.12.14,2026-03-01 10:00,"""
-RESTORE = Call(Role("operator", Kind.ADMINISTRATOR, "alice"), "restore")
-
-
-def save(site):
-    backup.backup(site.premises, site.folder / "saved.db")
-    return site.folder / "saved.db"
-
-
-def restore(site, file, checkpoint=None, new_journal=False):
-    return backup.restore(site.premises, file, RESTORE, checkpoint, new_journal=new_journal)
-
-
-def lose_the_database(site):
-    with site.sql() as database:
-        for table in schema.metadata.tables.values():
-            database.execute(delete(table))
 
 
 def assert_only_ann_is_erased(site):
@@ -112,7 +95,7 @@ def test_an_erased_subscribers_number_can_go_to_someone_else(lite):
 
 def test_erasure_reaches_subscribers_that_the_vault_has_not_seen_yet(lite):
     (lite.folder / "waiting.csv").write_text(f"supi,gpsi\n{ANN},{PHONE}\n")
-    lite.configure('bindings = ["waiting.csv"]')
+    lite.configure('bindings = "waiting.csv"')
     assert lite.erase("gpsi", PHONE).subscribers == 1
     assert lite.erase("supi", BEN).unknown == 1
     assert lite.core.enrol("churn", "supi", ids(ANN, BEN, CAT)) == 1
@@ -124,7 +107,7 @@ def test_erasure_reaches_subscribers_that_the_vault_has_not_seen_yet(lite):
 def test_a_restore_turns_back_bindings_but_no_erasure_key_or_record(site):
     site.load(EVERYONE)
     site.look("supi", BEN)
-    saved = save(site)
+    saved = site.save()
     site.core.enrol("churn", "supi", ids(CAT))
     site.erase("supi", ANN)
     site.alice.rotate("churn")
@@ -135,10 +118,10 @@ def test_a_restore_turns_back_bindings_but_no_erasure_key_or_record(site):
         site.records(),
     )
     with pytest.raises(InputError, match="stop it first"):
-        restore(site, saved)
+        site.restore(saved)
 
     with site.stopped():
-        assert restore(site, saved)["lost_records"] == 0
+        assert site.restore(saved)["lost_records"] == 0
 
     assert_only_ann_is_erased(site)
     assert site.look("supi", BEN, CAT) == [*ben, "unknown"]
@@ -152,16 +135,16 @@ def test_a_restore_turns_back_bindings_but_no_erasure_key_or_record(site):
 def test_after_losing_the_database_a_restore_declares_the_lost_records(site):
     site.load(EVERYONE)
     site.look("supi", BEN)
-    saved = save(site)
+    saved = site.save()
     site.erase("supi", ANN)
     site.alice.rotate("churn")
     checkpoint = site.auditor.verify().checkpoint
 
     with site.stopped():
-        lose_the_database(site)
+        site.lose_the_database()
         with pytest.raises(InputError, match="nwfed idm restore"):
             site.cluster.start(Kind.IDM)
-        assert restore(site, saved)["lost_records"] == 2
+        assert site.restore(saved)["lost_records"] == 2
 
     assert_only_ann_is_erased(site)
     found = site.auditor.verify(checkpoint)
@@ -172,7 +155,7 @@ def test_after_losing_the_database_a_restore_declares_the_lost_records(site):
 
 def test_an_older_database_file_put_back_by_hand_undoes_no_erasure_and_shows(lite):
     lite.load(EVERYONE)
-    saved = save(lite)
+    saved = lite.save()
     lite.erase("supi", ANN)
     with lite.stopped():
         shutil.copyfile(saved, lite.premises.location)
@@ -182,14 +165,14 @@ def test_an_older_database_file_put_back_by_hand_undoes_no_erasure_and_shows(lit
 
 def test_a_backup_moves_to_another_machine_and_database(lite, database, tmp_path_factory):
     lite.load(EVERYONE)
-    before, saved = lite.look("supi", ANN, BEN), save(lite)
+    before, saved = lite.look("supi", ANN, BEN), lite.save()
     lite.look("supi", ANN)
     checkpoint = lite.auditor.verify().checkpoint
     key = shutil.copy(lite.premises.folder / "master.key", tmp_path_factory.mktemp("safe"))
     other = Site(tmp_path_factory.mktemp("other"), f'{database}\nmaster_key_file = "{key}"')
     with pytest.raises(InputError, match="--without-journal"):
-        restore(other, saved)
-    assert restore(other, saved, checkpoint, new_journal=True)["lost_records"] == 1
+        other.restore(saved)
+    assert other.restore(saved, checkpoint, new_journal=True)["lost_records"] == 1
     with other:
         assert other.look("supi", ANN, BEN) == before
         assert other.auditor.verify(checkpoint).ok
@@ -197,18 +180,18 @@ def test_a_backup_moves_to_another_machine_and_database(lite, database, tmp_path
 
 def test_a_wrong_or_damaged_backup_changes_nothing(lite, tmp_path_factory):
     lite.load(EVERYONE)
-    before, saved = lite.look("supi", ANN), save(lite)
+    before, saved = lite.look("supi", ANN), lite.save()
     with lite.sql() as database:
         sealed = database.scalar(select(schema.segments.c.sealed))
     saved.write_bytes(saved.read_bytes().replace(sealed[20:40], bytes(20)))
     (empty := lite.folder / "empty.db").touch()
     key = lite.premises.folder / "master.key"
     with Site(tmp_path_factory.mktemp("other"), f'master_key_file = "{key}"') as other:
-        foreign = save(other)
+        foreign = other.save()
     wrong = {saved: "damaged", empty: "not a backup", key: "not a backup", foreign: "another vault"}
     with lite.stopped():
         for file, complaint in wrong.items():
             with pytest.raises(NwfedError, match=complaint):
-                restore(lite, file)
+                lite.restore(file)
     assert lite.look("supi", ANN) == before
     assert lite.auditor.verify().ok

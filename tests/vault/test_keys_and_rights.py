@@ -1,16 +1,21 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from sqlalchemy import select
 
 from idm import client, identifiers
-from idm.messages import Filter, RevealRequest
+from idm.messages import Filter, Identifier, RevealRequest
 from idm.storage import backup, schema
+from idm.storage.keys import Keyring
+from idm.storage.sealing import DamagedError
+from idm.storage.segments import Segments
 from infra.crypto import blocks
-from infra.errors import ForbiddenError, InputError, NotFoundError
+from infra.errors import ForbiddenError, InputError, NwfedError
 from infra.roles import Kind
-from tests.vault.site import ANN, BEN, PHONE, Site, ids
+from tests.vault.site import ANN, BEN, CAT, PHONE, Site, ids
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +91,72 @@ def test_the_master_key_rotates_while_serving_and_the_old_one_then_opens_nothing
     assert site.look("supi", ANN) == before
 
 
+def test_the_old_master_key_and_an_old_backup_open_nothing_after_a_rotation(site):
+    site.load(f"supi\n{ANN}\n{BEN}\n{CAT}")
+    site.erase("supi", BEN)
+    (ann,) = site.look("supi", ANN)
+    asked = site.alice.request_reveal("churn", RevealRequest(pseudonym=ann, reason="why"))
+    saved, master, journal = site.save(), site.premises.master, site.premises.journal
+    master.load()
+    with site.sql(saved) as old:
+        stolen = Keyring(master, old).sealer
+
+    def opened():
+        places = {schema.segments: "segment", schema.usage: "usage"}
+        places |= {schema.erasures: "erasure", schema.reveals: "reveal"}
+        parts = [(f"erasure {name}", journal.read_erasure(name)) for name in journal.erasures]
+        with site.sql() as database:
+            for table, word in places.items():
+                for *key, sealed in database.execute(select(*table.primary_key, table.c.sealed)):
+                    place = " ".join(map(str, [word, *key]))
+                    parts.append(("the list of segments" if "contents" in key else place, sealed))
+        count = 0
+        for part in parts:
+            with suppress(DamagedError):
+                count += bool(stolen.open(*part))
+        return count / len(parts)
+
+    assert opened() == 1
+    site.alice.rotate_master()
+    site.erase("supi", CAT)
+    assert opened() == 0
+
+    site.restart()
+    assert site.alice.pending_reveals("churn") == [asked]
+    with site.stopped():
+        site.lose_the_database()
+        site.restore(saved)
+    assert opened() == 0
+    site.alice.destroy_old_masters()
+    site.restart()
+    assert site.look("supi", ANN, BEN, CAT) == [ann, "erased", "erased"]
+    assert site.auditor.subject(Identifier(type="supi", value=ANN)).height >= 3
+    assert site.auditor.verify().ok
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_rotation_that_is_cut_short_loses_nothing(lite, monkeypatch, restart):
+    lite.load(f"supi\n{ANN}\n{BEN}")
+    lite.erase("supi", BEN)
+    before = lite.look("supi", ANN, BEN)
+    with monkeypatch.context() as patch:  # All is resealed, the journal too, but not committed.
+        patch.setattr(Segments, "finish", lambda _: os.write(-1, b""))
+        with pytest.raises(NwfedError, match="gives no answer"):
+            lite.alice.rotate_master()
+    if restart:
+        lite.restart()
+    assert lite.core.enrol("churn", "supi", ids(ANN, BEN, CAT)) == 1
+    assert lite.alice.destroy_old_masters() == 1
+    lite.restart()
+    assert lite.look("supi", ANN, BEN) == before
+
+
+def test_only_a_vertical_study_has_a_key(lite):
+    lite.configure('[studies.flat]\nkind = "horizontal"\ndatasets = ["core.usage", "ran.radio"]')
+    with pytest.raises(InputError, match="flat is a horizontal study"):
+        lite.alice.rotate("flat")
+
+
 def test_a_command_may_print_the_master_key(tmp_path):
     printed, command = (
         tmp_path / "kms",
@@ -96,6 +167,9 @@ def test_a_command_may_print_the_master_key(tmp_path):
         site.core.enrol("churn", "supi", ids(ANN))
         before = site.look("supi", ANN)
         with pytest.raises(InputError, match="print the new key"):
+            site.alice.rotate_master()
+        printed.write_text("22" * 32)
+        with pytest.raises(InputError, match="must still give the old key"):
             site.alice.rotate_master()
         printed.write_text(f"{'A' * 43}=\n{'11' * 32}")
         site.restart()
@@ -155,17 +229,19 @@ def test_a_reveal_needs_a_second_administrator_and_is_answered_once(site):
     site.load(f"supi,gpsi,ipv4\n{ANN},{PHONE},10.0.0.1")
     request = RevealRequest(pseudonym=site.look("supi", ANN)[0], reason="complaint 17")
     name = site.alice.request_reveal("churn", request).id
-    for too_early in (site.alice.reveal, site.alice.approve_reveal, site.auditor.approve_reveal):
-        with pytest.raises(ForbiddenError):
+    for too_early in (site.alice.reveal, site.alice.approve_reveal):
+        with pytest.raises(InputError, match="second administrator"):
             too_early("churn", name)
+    with pytest.raises(ForbiddenError):
+        site.auditor.approve_reveal("churn", name)
     site.restart()
 
     assert [each.reason for each in site.bob.pending_reveals("churn")] == ["complaint 17"]
     site.bob.approve_reveal("churn", name)
-    with pytest.raises(ForbiddenError, match="who asked"):
+    with pytest.raises(InputError, match="who asked"):
         site.bob.reveal("churn", name)
     assert [each.value for each in site.alice.reveal("churn", name).bindings] == [ANN, PHONE]
-    with pytest.raises(NotFoundError):
+    with pytest.raises(InputError, match="no such request"):
         site.alice.reveal("churn", name)
 
     (record,) = site.records(action="reveal", outcome="ok")
