@@ -28,18 +28,30 @@ def telco_churn(folder: Path) -> Tables:
     return table.select("id", "y", *own), table.drop("y", *own)
 
 
-def cicv5g(folder: Path) -> Tables:
-    """Whether the round trip takes over 20 ms."""
-    rows = [
-        (f[0], int(float(f[2]) > 20), *map(float, f[3:7]), float(f[8]), float(f[9]), band)
-        for path in sorted(folder.glob("cicv5g/**/*.txt"))
-        for band in ["n78" if "n78" in path.name else "n8"]
-        for f in map(str.split, path.read_text().splitlines()[1:])
-        if f
+def cicv5g_drives(folder: Path) -> list[pl.DataFrame]:
+    """The label is whether the round trip takes over 20 ms."""
+    names = ["id", "y", "east", "north", "heading", "speed", "sinr", "rsrp", "band"]
+    return [
+        pl.DataFrame(
+            [
+                (
+                    f[0],
+                    int(float(f[2]) > 20),
+                    *map(float, f[3:7] + f[8:10]),
+                    path.name.split("_")[1],
+                )
+                for f in map(str.split, path.read_text().splitlines()[1:])
+            ],
+            names,
+            orient="row",
+        )
+        for path in sorted(folder.glob("cicv5g/*.txt"))
     ]
-    own, others = ["east", "north", "heading", "speed"], ["sinr", "rsrp", "band"]
-    table = pl.DataFrame(rows, ["id", "y", *own, *others], orient="row")
-    return table.select("id", "y", *own), table.select("id", *others)
+
+
+def cicv5g(folder: Path) -> Tables:
+    table, others = pl.concat(cicv5g_drives(folder)), ["sinr", "rsrp", "band"]
+    return table.drop(others), table.select("id", *others)
 
 
 SETS = {load.__name__: load for load in (default_credit, telco_churn, cicv5g)}

@@ -46,6 +46,11 @@ class Tally:
     def rows(self) -> int:
         return int(self.counts[: self.classes**2 or 1].sum())
 
+    @property
+    def loss(self) -> float:
+        """Summed over the rows."""
+        return float(self.sums[0 if self.classes else 1])
+
     def metrics(self) -> Metrics:
         """Precision, recall, F1 and AUC are those of the second of two classes, else the mean."""
         if not self.rows:
@@ -62,7 +67,7 @@ class Tally:
         return Metrics(
             rows=self.rows,
             accuracy=int(hits.sum()) / self.rows,
-            loss=self.sums[0] / self.rows,
+            loss=self.loss / self.rows,
             auc=sum(areas) / len(areas) if areas else None,
             precision=(hits / predicted.clip(1))[shown].mean(),
             recall=(hits / actual.clip(1))[shown].mean(),

@@ -21,10 +21,10 @@ from fl_metrics.horizontal.messages import (
 )
 from fl_metrics.horizontal.participant import Training
 from infra.errors import ForbiddenError, NotFoundError
-from infra.http.server import Body, Caller
+from infra.http.server import Body, Caller, only
 from infra.node import Node
 from infra.roles import Kind
-from infra.sbi.routes import api_root, created, no_subscription, only
+from infra.sbi.routes import api_root, created, no_subscription
 
 _SWEEP_SECONDS = 60
 

@@ -92,6 +92,13 @@ class Descent:
         self._settings = settings
         self._check = check
 
+    def tally(self, examples: Examples, weights: Floats) -> Tally:
+        tally = Tally.empty(len(examples.schema.classes))
+        for rows in examples.blocks():
+            self._check()
+            tally += examples.tally(self._model.scores(weights, examples.features(rows)), rows)
+        return tally
+
     def measure(self, examples: Examples, weights: Floats) -> tuple[Tally, Floats]:
         """The tally, and the sum of the rows' gradients; each is bounded under privacy."""
         tally, total = Tally.empty(len(examples.schema.classes)), np.zeros_like(weights)
@@ -103,9 +110,8 @@ class Descent:
             slopes = examples.slopes(scores, rows)
             if privacy := self._settings.privacy:
                 norms = cast(PrivateModel, self._model).gradient_norms(weights, features, slopes)
-                slopes /= np.maximum(norms / examples.schema.gradient_bound(privacy.clip), 1)[
-                    :, None
-                ]
+                bound = examples.schema.gradient_bound(privacy.clip)
+                slopes /= np.maximum(norms / bound, 1)[:, None]
             total += self._model.gradient(weights, features, slopes)
         return tally, total
 

@@ -9,14 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fl_metrics.horizontal.models import architecture, build_model
-from fl_metrics.horizontal.orders import Array, Round, SecureSum, Verify, tallies_in
+from fl_metrics.horizontal.orders import Array, Measures, Round, SecureSum, Verify
 from fl_metrics.horizontal.preparation import agree_schema
 from fl_metrics.horizontal.privacy import Curator
 from fl_metrics.horizontal.strategies import Point, Search, averaged, noisy_descent, quasi_newton
 from fl_metrics.horizontal.warm_start import take_up
 from fl_metrics.metrics import Floats
 from fl_metrics.schema import Metadata, Record, Schema
-from fl_metrics.secure_sum.encoding import Values
 from infra.cards import Step
 from infra.config.horizontal import HorizontalStudy
 from infra.errors import InputError
@@ -83,7 +82,8 @@ class Learner:
                 rate=search.rate if local else None,
             )
         )
-        step = _step(state.number, values, state.columns)
+        measures = Measures.read(values, len(state.columns.classes))
+        step = _step(state.number, measures)
         best, idle = state.best, state.idle
         if self._curator:
             best = Best(step=step, weights=search.weights, loss=0)
@@ -92,11 +92,11 @@ class Learner:
         else:
             if tuple(roster) != state.roster:  # Losses on other rows do not compare.
                 search, best, idle = search.model_copy(update={"accepted": None}), None, 0
-            search, tried = self._move(search, values.reals, step, state.columns)
+            search, tried = self._move(search, values.reals, measures, state.columns)
             if search.rejected:
                 step, idle = state.steps[-1].model_copy(update={"number": step.number}), idle + 1
             elif state.number or state.warm:
-                best, idle = self._judge(best, idle, tried, step, state.columns)
+                best, idle = self._judge(best, idle, tried, step, measures, state.columns)
         stalled = best is not None and (idle >= settings.patience or search.converged)
         return State(
             columns=state.columns,
@@ -129,16 +129,19 @@ class Learner:
         model = build_model(settings, schema.inputs, schema.outputs)
         file = export(model.graph(best.weights), metadata)
         values, roster = self._total(Verify(classes=len(schema.classes), file=file))
-        step = _step(best.step.number, values, schema)
-        losses = (_loss(measured, schema) for measured in (best.step, step))
+        step = _step(best.step.number, Measures.read(values, len(schema.classes)))
+        losses = (_loss(measured.training.loss or 0, schema) for measured in (best.step, step))
         if tuple(roster) == state.roster and not math.isclose(*losses, rel_tol=1e-3, abs_tol=1e-6):
             raise InputError(f"the graph of {settings.model} does not compute what its scores do")
         return file, metadata, step, roster
 
     def _move(
-        self, search: Search, sums: Floats, step: Step, schema: Schema
+        self, search: Search, sums: Floats, measures: Measures, schema: Schema
     ) -> tuple[Search, Point]:
-        weights, rows, loss = search.weights, step.training.rows, _loss(step, schema)
+        weights, rows = search.weights, measures.training.rows - measures.stopping_rows
+        if not rows:
+            raise InputError("too few labelled rows are left to train on; set holdout = 0")
+        loss = _loss((measures.training.loss - measures.stopping_loss) / rows, schema)
         gradient, update = np.split(sums / rows, [len(weights)])
         if self._settings.strategy != "lbfgs":
             tried = Point(weights=weights, gradient=gradient, loss=loss)
@@ -149,22 +152,26 @@ class Learner:
         return quasi_newton(search, tried, penalised=decay > 0), tried
 
     def _judge(
-        self, best: Best | None, idle: int, tried: Point, step: Step, schema: Schema
+        self,
+        best: Best | None,
+        idle: int,
+        tried: Point,
+        step: Step,
+        measures: Measures,
+        schema: Schema,
     ) -> tuple[Best, int]:
-        settings = self._settings
-        # A linear model does not overfit with more rounds, so its held-out rows stay unconsulted.
-        held_out = step.holdout if settings.model != "linear" else None
-        loss = (held_out.loss or 0) if held_out else tried.loss
+        settings, aside = self._settings, measures.stopping_rows
+        loss = measures.stopping_loss / aside if aside else tried.loss
         # Least squares crosses long plateaus, and L-BFGS tells by itself when it has converged.
-        exact = not held_out and settings.strategy == "lbfgs" and not _penalty(settings, schema)
+        exact = not aside and settings.strategy == "lbfgs" and not _penalty(settings, schema)
         progress = best is None or loss < best.loss * (1 if exact else 1 - LEAST_GAIN)
         if best is None or loss < best.loss:
             best = Best(step=step, weights=tried.weights, loss=loss)
         return best, 0 if progress else idle + 1
 
 
-def _step(number: int, values: Values, schema: Schema) -> Step:
-    training, holdout = tallies_in(values, len(schema.classes))
+def _step(number: int, measures: Measures) -> Step:
+    training, holdout = measures.training, measures.holdout
     return Step(
         number=number,
         training=training.metrics(),
@@ -179,6 +186,6 @@ def _penalty(settings: HorizontalStudy, schema: Schema) -> float:
     return 0 if settings.model == "linear" and not schema.classes else 1
 
 
-def _loss(step: Step, schema: Schema) -> float:
-    """The training loss in the terms of the gradient: half the squared standardised error."""
-    return (step.training.loss or 0) / (1 if schema.classes else 2 * schema.target.scale**2)
+def _loss(mean: float, schema: Schema) -> float:
+    """A mean loss in the terms of the gradient: half the squared standardised error."""
+    return mean / (1 if schema.classes else 2 * schema.target.scale**2)

@@ -1,7 +1,8 @@
 """What the coordinator can ask of the participants. Each answer travels by secure sum alone."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple
+from functools import partial
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, GetPydanticSchema, PlainSerializer, RootModel
@@ -138,18 +139,29 @@ class Opened(NamedTuple):
 SecureSum = Callable[[Order], Opened]
 
 
-def with_tallies(training: Tally, holdout: Tally, *vectors: Floats) -> Values:
-    return Values(
-        np.r_[training.counts, holdout.counts],
-        np.concatenate([np.zeros(0), *vectors]),
-        [*training.sums, *holdout.sums],
-    )
+class Measures(NamedTuple):
+    """The stopping rows are among the training rows, but no gradient comes from them."""
 
+    training: Tally
+    holdout: Tally
+    stopping_rows: int = 0
+    stopping_loss: float = 0  # Summed.
 
-def tallies_in(values: Values, classes: int) -> tuple[Tally, Tally]:
-    counts, sums = np.split(values.integers, 2), np.split(np.array(values.wide, float), 2)
-    return Tally(classes, counts[0], sums[0]), Tally(classes, counts[1], sums[1])
+    def values(self, *vectors: Floats) -> Values:
+        return Values(
+            np.r_[self.training.counts, self.holdout.counts, self.stopping_rows],
+            np.concatenate([np.zeros(0), *vectors]),
+            [*self.training.sums, *self.holdout.sums, self.stopping_loss],
+        )
+
+    @classmethod
+    def read(cls, values: Values, classes: int) -> Self:
+        counts, sums = values.integers, np.array(values.wide, float)
+        training, holdout = map(
+            partial(Tally, classes), np.split(counts[:-1], 2), np.split(sums[:-1], 2)
+        )
+        return cls(training, holdout, int(counts[-1]), float(sums[-1]))
 
 
 def _tallies(classes: int) -> Layout:
-    return with_tallies(Tally.empty(classes), Tally.empty(classes)).layout
+    return Measures(Tally.empty(classes), Tally.empty(classes)).values().layout

@@ -8,7 +8,7 @@ import polars as pl
 from threadpoolctl import ThreadpoolController
 
 from fl_metrics.columns import as_texts
-from fl_metrics.holdout import held_out
+from fl_metrics.holdout import held_out, with_stopping_rows
 from fl_metrics.horizontal import statistics
 from fl_metrics.horizontal.descent import Descent, Examples, read_labels
 from fl_metrics.horizontal.models import Model, build_model
@@ -16,11 +16,11 @@ from fl_metrics.horizontal.orders import (
     Census,
     Compare,
     Describe,
+    Measures,
     Order,
     Round,
     Survey,
     Verify,
-    with_tallies,
 )
 from fl_metrics.scoring import Scorer
 from fl_metrics.secure_sum.encoding import Values
@@ -48,7 +48,11 @@ class Site:
         self._settings = settings
         self._training = frame.filter(labelled & ~held)
         self._holdout = frame.filter(labelled & held)
-        self._prepared: tuple[Model, Examples, Examples] | None = None
+        # More rounds do not overfit a linear model, and under privacy no exact loss may steer.
+        stops = settings.model != "linear" and not settings.privacy
+        aside = held_out(frame.height, with_stopping_rows(settings.holdout) if stops else 0)
+        self._stopping = aside[labelled & ~held]
+        self._prepared: tuple[Model, Examples, Examples, Examples] | None = None
 
     def answer(self, order: Order, check: Callable[[], None] = lambda: None) -> Values:
         least = self._settings.min_category_rows
@@ -70,7 +74,7 @@ class Site:
             case Verify():
                 scorer = Scorer(order.file)
                 read_labels(self._all_rows()[self._label], scorer.classes)  # None may be unknown.
-                return with_tallies(scorer.tally(self._training), scorer.tally(self._holdout))
+                return Measures(scorer.tally(self._training), scorer.tally(self._holdout)).values()
 
     def _all_rows(self) -> pl.DataFrame:
         return pl.concat([self._training, self._holdout])
@@ -80,13 +84,15 @@ class Site:
         if self._prepared is None or self._prepared[1].schema != schema:
             self._prepared = (
                 build_model(self._settings, schema.inputs, schema.outputs),
-                Examples(self._training, schema),
+                Examples(self._training.filter(~self._stopping), schema),
+                Examples(self._training.filter(self._stopping), schema),
                 Examples(self._holdout, schema),
             )
-        model, training, holdout = self._prepared
+        model, fitted, *unfitted = self._prepared
         descent = Descent(model, self._settings, check)
-        tally, gradient = descent.measure(training, order.weights)
+        tally, gradient = descent.measure(fitted, order.weights)
         vectors = [gradient]
         if order.rate:
-            vectors.append(training.rows * descent.update(training, order, order.rate))
-        return with_tallies(tally, descent.measure(holdout, order.weights)[0], *vectors)
+            vectors.append(fitted.rows * descent.update(fitted, order, order.rate))
+        stopping, holdout = (descent.tally(rows, order.weights) for rows in unfitted)
+        return Measures(tally + stopping, holdout, stopping.rows, stopping.loss).values(*vectors)

@@ -1,6 +1,5 @@
 """The public data sets, their cuts among five participants, and scikit-learn on the pooled rows."""
 
-import numpy as np
 import polars as pl
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -10,6 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from benchmarks.public_sets import cicv5g_drives
 from tests.horizontal.in_memory import cut, pooled
 
 
@@ -27,15 +27,7 @@ def default_credit(shared):
 
 
 def cicv5g_by_drive(shared):
-    drives = []
-    for path in sorted((shared / "data/cicv5g").glob("*.txt")):
-        fields = list(
-            zip(*(row.split()[:10] for row in path.read_text().splitlines()[1:]), strict=True)
-        )
-        places = {"east": 3, "north": 4, "heading": 5, "speed": 6, "sinr": 8, "rsrp": 9}
-        drive = pl.DataFrame({name: np.array(fields[n], float) for name, n in places.items()})
-        slow = (np.array(fields[2], float) > 20).astype(int)
-        drives.append(drive.with_columns(band=pl.lit(path.name.split("_")[1]), y=slow))
+    drives = [drive.drop("id") for drive in cicv5g_drives(shared / "data")]
     return [pl.concat(drives[start : start + 4]) for start in range(0, 20, 4)]
 
 

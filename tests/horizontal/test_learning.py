@@ -10,6 +10,7 @@ import pytest
 from pydantic import ValidationError
 from sklearn.metrics import roc_auc_score
 
+from fl_metrics.holdout import held_out
 from fl_metrics.horizontal.models import Perceptron
 from fl_metrics.scoring import Scorer
 from infra.errors import InputError
@@ -126,9 +127,15 @@ def test_an_mlp_learns_three_classes_that_no_line_separates_and_stops_early():
     assert trained.state.columns.classes == ["0", "5", "10"]
     assert trained.final.holdout.accuracy > 0.9
     assert len(trained.state.steps) < 500
-    assert trained.final.holdout.loss == pytest.approx(
-        min(step.holdout.loss for step in trained.state.steps)
-    )
+    assert trained.final.number < trained.state.steps[-1].number
+
+
+def test_held_out_labels_choose_neither_the_weights_nor_the_round():
+    rows = ROWS.with_columns(pl.col("y") == "yes")
+    flipped = rows.with_columns(y=rows["y"] ^ pl.Series(held_out(rows.height, 0.2)))
+    first, second = (fit([frame], model="mlp", patience=2) for frame in (rows, flipped))
+    assert first.file == second.file
+    assert first.final.holdout.accuracy == pytest.approx(1 - second.final.holdout.accuracy)
 
 
 @pytest.mark.slow

@@ -62,8 +62,8 @@ def test_the_file_depends_on_neither_the_exact_metrics_nor_an_earlier_model(monk
     frames, keys = cut(simulated(3000)), {"privacy": {"epsilon": 8}, "rounds": 6, "patience": 1}
     first, measure = fit(frames, model="mlp", **keys), learner._step
 
-    def worsening(number, values, schema):
-        step = measure(number, values, schema)
+    def worsening(number, measures):
+        step = measure(number, measures)
         worse = step.training.model_copy(update={"loss": 10.0**number})
         return step.model_copy(update={"training": worse, "holdout": worse})
 

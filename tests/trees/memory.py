@@ -9,8 +9,8 @@ from infra.config.vertical import TreeSettings
 from vfl.trees import bins, cipher, forest
 from vfl.trees.booster import Booster, Round, best_rounds
 from vfl.trees.feature_holder import FeatureHolder
-from vfl.trees.labels import Labels
-from vfl.trees.objective import Objective
+from vfl.trees.labels import prepare
+from vfl.trees.messages import Plan
 from vfl.trees.parties import OWN_BINS, OwnColumns, PartnerColumns
 
 
@@ -50,13 +50,18 @@ class Trained:
         return self.rounds[-1].step.holdout
 
 
-def labelled(values, classes=("0", "1"), holdout=None):
-    values = np.asarray(values, float)
-    holdout = np.arange(len(values)) % 5 == 0 if holdout is None else holdout
-    objective = Objective(classes=list(classes))
-    if not classes:
-        objective = Objective(classes=[], tolerance=1, centre=values.mean(), scale=values.std())
-    return Labels(objective, values, ~holdout, holdout)
+def labelled(values, regression=False, seed=0, patience=10):
+    """Through the product's own choice of rows, with seeded pseudonyms."""
+    pseudonyms = np.random.default_rng(seed).integers(2**64, size=(len(values), 2), dtype=np.uint64)
+    plan = Plan(
+        study="s",
+        alignment="0" * 32,
+        label_holder="a",
+        settings=TreeSettings(patience=patience),
+        holdout=0.2,
+        task="regression" if regression else "classification",
+    )
+    return prepare(pl.Series("y", values), pseudonyms, plan)
 
 
 def binned(frame, rows, count, settings):
@@ -74,7 +79,7 @@ def train(labels, own, *others, encrypted=False, link=lambda holder: holder, **o
         partners.append(PartnerColumns(link(holders[-1]), categorical, settings.bins, key))
     mine = OwnColumns(*binned(pl.DataFrame(own), rows, OWN_BINS, settings))
     rounds = list(Booster(labels, settings, mine, partners, key).boost())
-    rounds = rounds[: best_rounds(rounds, settings)]
+    rounds = rounds[: best_rounds(rounds)]
     trees = [tree for entry in rounds for tree in entry.trees]
     ask = [party.ask for party in (mine, *partners)]
     return Trained(rounds, holders, forest.score(trees, labels.prior, ask, np.arange(rows)))

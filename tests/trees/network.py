@@ -3,18 +3,12 @@
 import numpy as np
 import polars as pl
 
-from idm import api as idm
-from idm import blind_api
 from infra.config.project import load
 from infra.roles import Kind
 from infra.runs import Run
-from tests.cluster import Cluster
-from vfl.alignment import api as alignment
+from tests.cluster import Cluster, routers_of
 from vfl.alignment.coordinator import align
-from vfl.inference import api as inference
 from vfl.inference.coordinator import predict
-from vfl.psi import api as psi
-from vfl.trees import api as trees
 from vfl.trees.coordinator import train
 
 RUN = Run("test")
@@ -79,9 +73,7 @@ def network(folder, people=None, config=CONFIG):
     }
     for seed, (name, table) in enumerate(tables.items()):
         table.sample(fraction=1, shuffle=True, seed=seed).write_csv(folder / f"{name}.csv")
-    routers = [alignment.router, psi.router, trees.router, inference.router]
-    roles = {Kind.IDM: [idm.router, blind_api.router], Kind.PARTICIPANT: routers, Kind.ANLF: []}
-    return Cluster(folder, config, roles)
+    return Cluster(folder, config, routers_of(Kind.IDM, Kind.PARTICIPANT) | {Kind.ANLF: []})
 
 
 def align_and_train(cluster, run=RUN):

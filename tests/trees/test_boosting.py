@@ -21,8 +21,8 @@ SIGNAL = A + B + 2 * np.isin(TOWN, list("adg")) + np.isnan(GAPPY)
 PARTIES = {"a": A}, {"b": B, "town": TOWN}, {"gappy": GAPPY}
 TASKS = {
     "two classes": labelled(SIGNAL > 1),
-    "three classes": labelled(np.digitize(SIGNAL, [0, 2]), "xyz"),
-    "regression": labelled(1e9 + 1e3 * SIGNAL, ()),
+    "three classes": labelled(np.digitize(SIGNAL, [0, 2])),
+    "regression": labelled(1e9 + 1e3 * SIGNAL, regression=True),
 }
 
 
@@ -103,17 +103,17 @@ def test_a_party_may_have_no_features():
     assert result.holdout.auc > 0.97
 
 
-def test_training_stops_when_held_out_rows_no_longer_gain():
+def test_training_stops_when_the_stopping_rows_no_longer_gain():
     options = {"rounds": 25, "depth": 3, "learning_rate": 0.5}
     stopped = train(labelled(NOISE > 0), *PARTIES, patience=3, **options)
     assert len(stopped.rounds) < 5
-    assert len(train(labelled(NOISE > 0), *PARTIES, patience=0, **options).rounds) == 25
+    assert len(train(labelled(NOISE > 0, patience=0), *PARTIES, **options).rounds) == 25
 
 
-def test_held_out_labels_do_not_shape_the_trees():
+def test_held_out_labels_choose_neither_the_trees_nor_their_number():
     flipped = labelled((SIGNAL > 1) ^ TASKS["two classes"].holdout)
     first, second = (
-        train(labels, *PARTIES, rounds=3, patience=0) for labels in (TASKS["two classes"], flipped)
+        train(labels, *PARTIES, rounds=6, depth=3) for labels in (TASKS["two classes"], flipped)
     )
     assert (first.scores == second.scores).all()
 

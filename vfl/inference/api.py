@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, Response
 
 from infra.errors import ForbiddenError, PeerError
-from infra.http.server import Body, Caller
+from infra.http.server import Body, Caller, only
 from infra.node import Node
 from infra.roles import Kind, Role
-from infra.sbi.routes import created, no_subscription, only
+from infra.sbi.routes import created, no_subscription
 from infra.vfl_inference import (
     SUBSCRIPTIONS,
     Subscribers,
@@ -21,7 +21,7 @@ from infra.vfl_inference import (
 )
 from vfl.inference.messages import PREDICTIONS, Batch
 from vfl.trees.api import binary
-from vfl.trees.check import served_study, vertical
+from vfl.trees.check import served_study
 
 if TYPE_CHECKING:
     from vfl.inference.scoring import Scorer
@@ -90,7 +90,7 @@ def router(node: Node) -> APIRouter:
 def _require_consent(node: Node, caller: Role, name: str, target: VflInferAnaSub) -> None:
     study = node.project.studies.get(name)
     # Whoever reaches a cleartext listener has proved nothing.
-    if not study or not vertical(study).serve_anlf or caller.name == "h2c":
+    if not study or not node.project.vertical(name).serve_anlf or caller.name == "h2c":
         raise ForbiddenError(
             f"its file gives {caller} no predictions of this model",
             cause="NOT_AVAILABLE_FOR_VFL_PROCESS",

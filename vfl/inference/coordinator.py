@@ -14,14 +14,13 @@ from infra.runs import Run
 from infra.vfl_inference import SUBSCRIPTIONS, VflInferSub, study_target
 from vfl.alignment.coordinator import align_for_prediction
 from vfl.inference.messages import PREDICTIONS, Batch, PredictionSummary, Scored
-from vfl.trees.check import vertical
 
 
 def predict(
     node: Node, name: str, run: Run, card: ModelCard, dataset: str | None = None
 ) -> PredictionSummary:
     """Without a `dataset`: the label holder's first under `predict`, else the one it trained on."""
-    started, study = time.monotonic(), vertical(node.project.study(name))
+    started, study = time.monotonic(), node.project.vertical(name)
     if card.vertical is None or set(card.participants) != set(study.members):
         raise InputError(f"study {name} has changed since its model was trained; train it again")
     holder = node.project.participant(card.vertical.label_holder)

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Response
 
-from infra.http.server import Body, Caller
+from infra.http.server import Body, Caller, only
 from infra.node import Node
 from infra.roles import Kind
-from infra.sbi.routes import only
 from infra.worker import Worker
 from vfl import service
 from vfl.trees.check import served_study

@@ -34,12 +34,13 @@ class Round(BaseModel):
     trees: list[Tree]
     splits: list[Splits]
     step: Step
+    stopping_loss: float | None
 
 
-def best_rounds(rounds: Sequence[Round], settings: TreeSettings) -> int:
-    """How many of the rounds to keep: up to the lowest loss on held-out rows."""
-    losses = [entry.step.holdout.loss or 0 for entry in rounds if entry.step.holdout]
-    return int(np.argmin(losses)) + 1 if losses and settings.patience else len(rounds)
+def best_rounds(rounds: Sequence[Round]) -> int:
+    """How many of the rounds to keep: up to the lowest loss on the stopping rows."""
+    losses = [entry.stopping_loss for entry in rounds if entry.stopping_loss is not None]
+    return int(np.argmin(losses)) + 1 if losses else len(rounds)
 
 
 class Booster:
@@ -69,7 +70,7 @@ class Booster:
         trees = [tree for entry in rounds for tree in entry.trees]
         scores = forest.score(trees, labels.prior, self._ask, self._rows, lambda _: self._check())
         while len(rounds) < settings.rounds:
-            if len(rounds) - best_rounds(rounds, settings) >= max(settings.patience, 1):
+            if len(rounds) - best_rounds(rounds) >= max(settings.patience, 1):
                 return
             gradients, hessians = labels.objective.derivatives(scores, labels.values)
             trees = []
@@ -79,14 +80,15 @@ class Booster:
                 tree, values = self._grow(gradients[output], hessians[output], partners)
                 trees.append(tree)
                 line += values
-            training, holdout = (
+            training, holdout, stopping = (
                 labels.objective.measure(scores[:, rows], labels.values[rows])
                 if rows.any()
                 else None
-                for rows in (labels.training, labels.holdout)
+                for rows in (labels.training, labels.holdout, labels.stopping)
             )
             step = Step(number=len(rounds) + 1, training=training, holdout=holdout)
-            rounds.append(Round(trees=trees, splits=self._own.splits[-len(trees) :], step=step))
+            splits, loss = self._own.splits[-len(trees) :], stopping.loss if stopping else None
+            rounds.append(Round(trees=trees, splits=splits, step=step, stopping_loss=loss))
             yield rounds[-1]
 
     def _grow(
@@ -113,20 +115,20 @@ class Booster:
                 moved = nodes[None, moving]
                 forest.step(moved, owners[None, moving], self._ask, number, moving)
                 nodes[moving], above = moved[0], level
-        # Leaves are fitted to all training rows, sampled or not, and in full precision.
-        training = self._labels.training
-        pull, weight = (np.bincount(nodes[training], d[training]) for d in (gradients, hessians))
+        # Leaves are fitted to all the rows that may be, sampled or not, and in full precision.
+        fitted = self._labels.fitted
+        pull, weight = (np.bincount(nodes[fitted], d[fitted]) for d in (gradients, hessians))
         values = -settings.learning_rate * pull / (weight + settings.l2)
         tree.leaves = {int(leaf): values[leaf] for leaf in np.flatnonzero(np.bincount(nodes))}
         return tree, values[nodes]
 
     def _sample(self, tree: int) -> Flags:
         """Uniform, since a choice by gradient would hint at labels. Repeatable, for resuming."""
-        training, most = self._labels.training, self._settings.sample_rows
-        if training.sum() <= most:
-            return training
-        sample = np.zeros_like(training)
-        sample[np.random.default_rng(tree).choice(self._rows[training], most, replace=False)] = True
+        fitted, most = self._labels.fitted, self._settings.sample_rows
+        if fitted.sum() <= most:
+            return fitted
+        sample = np.zeros_like(fitted)
+        sample[np.random.default_rng(tree).choice(self._rows[fitted], most, replace=False)] = True
         return sample
 
     def _send(

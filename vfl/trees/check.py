@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from infra.config.project import AnyStudy, Project
+from infra.config.project import Project
 from infra.config.vertical import VerticalStudy
 from infra.errors import InputError
 from infra.node import Node
@@ -11,7 +11,7 @@ from infra.roles import Role
 
 def check(project: Project, name: str) -> list[str]:
     """Lines for `nwfed check`. A study without a label can still be aligned, so it passes."""
-    study = vertical(project.study(name))
+    study = project.vertical(name)
     holders, all_local = _local_holders(project, name)
     if holders:
         return [
@@ -48,11 +48,6 @@ def sole_holder(study: str, holders: Sequence[str]) -> str:
     return holders[0]
 
 
-def vertical(study: AnyStudy) -> VerticalStudy:
-    if not isinstance(study, VerticalStudy):
-        raise InputError("the study is horizontal, and this is for vertical studies")
-    return study
-
-
 def served_study(node: Node, caller: Role, name: str) -> VerticalStudy:
-    return vertical(node.study_for(caller, name))
+    node.study_for(caller, name)
+    return node.project.vertical(name)

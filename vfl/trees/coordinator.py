@@ -18,13 +18,13 @@ from infra.jobs import watch
 from infra.node import Node
 from infra.runs import Run
 from vfl.subscription import Subscription
-from vfl.trees.check import sole_holder, vertical
+from vfl.trees.check import sole_holder
 from vfl.trees.messages import TRAININGS, Outcome, Plan, Published, Standing, subscription
 
 
 def train(node: Node, name: str, run: Run) -> ModelCard:
     """On the latest alignment. If an earlier run on the same rows was cut off, go on from there."""
-    study, vfl_corr_id = vertical(node.project.study(name)), secrets.token_hex(16)
+    study, vfl_corr_id = node.project.vertical(name), secrets.token_hex(16)
     roles = {member: node.project.participant(member) for member in study.members}
     standings = {
         member: node.client(role).ask(Standing, "GET", f"{TRAININGS}/{name}")

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from fl_metrics.holdout import with_stopping_rows
 from fl_metrics.metrics import default_tolerance
 from infra.crypto.blocks import Blocks
-from infra.data.labels import as_text, classes_of, task_of
+from infra.data.cells import as_text
+from infra.data.labels import classes_of, task_of
 from infra.errors import InputError
 from vfl.trees.arrays import Flags, Floats
 from vfl.trees.messages import Plan
@@ -16,16 +18,24 @@ from vfl.trees.objective import Objective
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """A row without a label is neither for training nor held out."""
+    """A row without a label is neither for training nor held out.
+
+    The `stopping` rows are training rows that shape no tree, and only say how many to keep.
+    """
 
     objective: Objective
     values: Floats = field(repr=False)
     training: Flags = field(repr=False)
     holdout: Flags = field(repr=False)
+    stopping: Flags = field(repr=False)
+
+    @property
+    def fitted(self) -> Flags:
+        return self.training & ~self.stopping
 
     @property
     def prior(self) -> list[float]:
-        return self.objective.prior(self.values[self.training])
+        return self.objective.prior(self.values[self.fitted])
 
 
 def held_out(pseudonyms: Blocks, share: float) -> Flags:
@@ -56,4 +66,7 @@ def prepare(column: pl.Series, pseudonyms: Blocks, plan: Plan) -> Labels:
         centre, scale = float(values[training].mean()), float(values[training].std()) or 1
         tolerance = plan.tolerance or default_tolerance(scale)
         objective = Objective(classes=[], tolerance=tolerance, centre=centre, scale=scale)
-    return Labels(objective, values, training, known & held)
+    stopping = training & held_out(pseudonyms, with_stopping_rows(plan.holdout))
+    if not plan.settings.patience or training.sum() - stopping.sum() < least:
+        stopping[:] = False
+    return Labels(objective, values, training, known & held, stopping)

@@ -62,7 +62,7 @@ def _train(agreement: Agreement, links: dict[str, HttpLink], job: Job) -> Outcom
     ]
 
     theirs = [f"{name} {layout.draft}".encode() for name, layout in layouts.items()]
-    inputs = [*agreement.inputs(binnings, codes), truth.values, truth.training, truth.holdout]
+    inputs = [*agreement.inputs(binnings, codes), truth.values, truth.fitted, truth.holdout]
     draft = Draft(node.folder, plan.study, _ROUND, *inputs, *theirs)
     rounds: list[Round] = []
     while len(rounds) in draft.entries:
@@ -73,7 +73,7 @@ def _train(agreement: Agreement, links: dict[str, HttpLink], job: Job) -> Outcom
         draft.put(len(rounds), entry)
         rounds.append(entry)
         job.progress("growing trees", len(rounds), settings.rounds)
-    rounds = rounds[: best_rounds(rounds, settings)]
+    rounds = rounds[: best_rounds(rounds)]
 
     job.progress("training the label holder alone")
     alone = _alone(Booster(truth, settings, own, [], key, job.check), agreement)
@@ -102,7 +102,7 @@ def _alone(booster: Booster, agreement: Agreement) -> Metrics | None:
     if not agreement.plan.holdout:
         return None
     rounds = list(booster.boost())
-    return rounds[best_rounds(rounds, agreement.plan.settings) - 1].step.holdout
+    return rounds[best_rounds(rounds) - 1].step.holdout
 
 
 def _brief(step: Step) -> Step:
