@@ -25,7 +25,8 @@ from infra.config.project import load
 from infra.node import Node
 from infra.roles import Kind
 from tests.horizontal.files import linear_file
-from tests.sbi.network import EVENT, Peer, card, subscription
+from tests.peer import Peer
+from tests.sbi.network import EVENT, card, subscription
 from tests.support import until
 
 COLUMNS = [f"x{number}" for number in range(20)]

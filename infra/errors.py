@@ -14,6 +14,7 @@ class NwfedError(Exception):
     exit_status = 1
     status = 500
     cause = "SYSTEM_FAILURE"
+    retry_after = 0  # Seconds, where a peer has asked for a pause.
 
     def __init__(self, message: str, *, status: int | None = None, cause: str | None = None):
         super().__init__(message)

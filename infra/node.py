@@ -13,7 +13,7 @@ from infra.config.base import NAME
 from infra.config.project import AnyStudy, Project, load
 from infra.errors import ForbiddenError, InputError, NwfedError, UnreachableError
 from infra.files import private_folder
-from infra.http.client import Client
+from infra.http.client import Client, is_at
 from infra.jobs import Jobs
 from infra.nrf.client import discover
 from infra.nrf.messages import SERVICES
@@ -27,6 +27,12 @@ _log = logging.getLogger(__name__)
 
 def address_file(project: Project, role: Role) -> Path:
     return project.state / role.label / "address"
+
+
+def checked_name(text: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise InputError("a name has at most 48 letters, digits, - and _")
+    return text
 
 
 def public_hosts(project: Project, role: Role) -> list[str]:
@@ -52,9 +58,7 @@ class Node:
     ) -> Self:
         """The person at the command line, by default under their login name."""
         name = name or re.sub(r"[^A-Za-z0-9_-]", "-", getpass.getuser()).strip("-_")[:48]
-        if not re.fullmatch(NAME, name):
-            raise InputError("a name has at most 48 letters, digits, - and _")
-        return cls(project, Role(organisation, kind, name))
+        return cls(project, Role(organisation, kind, checked_name(name)))
 
     @property
     def project(self) -> Project:
@@ -126,6 +130,7 @@ class Node:
             lambda: self.identity.client_context(self.trust.authority(role.organisation)),
             server_name=server_name(role),
             vet=self.trust.identify,
+            key_file=self.identity.path,
             http2=http2,
             allow=allow,
         )
@@ -142,6 +147,6 @@ class Node:
                 role,
                 lambda: self.address(role),
                 http2=http2,
-                allow=lambda url: url.startswith(f"{self.address(role)}/"),
+                allow=lambda url: is_at(url, self.address(role)),
             )
         return self._clients[role, http2]

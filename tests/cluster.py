@@ -82,7 +82,7 @@ class Cluster:
             self._nodes[role] = Node(load(self.project.path), role)
         return self._nodes[role]
 
-    def start(self, who):
+    def start(self, who, grace=0):
         node = self.node(who)
         given = {Kind.COORDINATOR: [inbox_routes.router], Kind.PARTICIPANT: [job_routes.router]}
         makers = dict.fromkeys([*given.get(node.role.kind, []), *self._routers[node.role.kind]])
@@ -94,7 +94,7 @@ class Cluster:
         async def main():
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
             try:
-                await serve(node, app, stop, lambda: started.set_result((loop, stop)))
+                await serve(node, app, stop, lambda: started.set_result((loop, stop)), grace)
             except Exception as error:
                 if started.done():
                     raise

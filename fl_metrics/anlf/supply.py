@@ -23,6 +23,7 @@ from fl_metrics.mtlf.messages import (
     WantedVersion,
 )
 from infra.errors import NotFoundError, PeerError
+from infra.http.client import is_at
 from infra.node import Node
 from infra.nrf.client import instance_id
 from infra.nrf.registration import own_address
@@ -76,7 +77,7 @@ class Supply:
         body = self._body([item], ReportingInformation(immRep=True, notifMethod="ONE_TIME"))
         answer = self._node.sbi(self._mtlf).call("POST", PROVISION, json=body)
         urls = [notice.mLFileAddr.mLModelUrl for notice in _notices(answer.content)]
-        if len(urls) != 1 or not urls[0].startswith(f"{self._node.address(self._mtlf)}/"):
+        if len(urls) != 1 or not is_at(urls[0], self._node.address(self._mtlf)):
             raise PeerError(f"the address of {entry.name} is not the MTLF's own")
         return self._node.client(self._mtlf).call("GET", urls[0]).content
 

@@ -9,7 +9,7 @@ from dataclasses import astuple
 
 from infra.config.project import Project
 from infra.errors import ForbiddenError
-from infra.http.client import Client
+from infra.http.client import Client, is_at
 from infra.node import Node
 from infra.roles import Kind, Role
 from infra.sbi.routes import callback_path
@@ -50,7 +50,7 @@ class Callbacks:
             client.close()
 
     def _is_listed(self, role: Role, uri: str) -> bool:
-        return any(uri.startswith(f"{address}/") for address in self.addresses(role))
+        return any(is_at(uri, address) for address in self.addresses(role))
 
 
 def may_have(project: Project, role: Role, analytics_id: str) -> bool:

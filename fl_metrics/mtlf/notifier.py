@@ -31,6 +31,7 @@ _log = logging.getLogger(__name__)
 _THREADS_A_LANE = 32
 _ANSWER_SECONDS = 5
 _LONGEST_PAUSE = 60
+_LONGEST_RETRY_AFTER = 3600
 _BATCH_SECONDS = 0.05  # Deliveries that end this close together share one commit.
 
 
@@ -93,8 +94,9 @@ class Notifier:
             if error := delivery.exception():
                 if retry is None:
                     _log.warning("a notification is kept for later: %s", describe(error))
+                asked = min(getattr(error, "retry_after", 0), _LONGEST_RETRY_AFTER)
                 pause = min(retry.pause * 2 if retry else 0.25, _LONGEST_PAUSE)
-                self._retries[key] = _Retry(pause, time.monotonic() + pause)
+                self._retries[key] = _Retry(pause, time.monotonic() + max(pause, asked))
             else:
                 delivered.append((key, last))
         if delivered:

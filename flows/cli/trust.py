@@ -1,6 +1,5 @@
 """`nwfed trust`: which organisations this machine believes, and certificates for its own."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -53,9 +52,10 @@ def list_pins(*, config: ConfigOption = DEFAULT_CONFIG) -> None:
 def remove(organisation: str, /, *, config: ConfigOption = DEFAULT_CONFIG) -> None:
     """Stop believing an organisation. Running roles refuse its next request."""
     from infra.config.project import load
+    from infra.node import checked_name
     from infra.trust.store import Trust
 
-    Trust(load(config).state).remove(_name(organisation))
+    Trust(load(config).state).remove(checked_name(organisation))
     print(f"Removed {organisation}.")
 
 
@@ -129,6 +129,7 @@ def revoke(
 
 def _role(config: Path, kind: Kind, name: str | None, organisation: str | None) -> Role:
     from infra.config.project import SERVICES, load
+    from infra.node import checked_name
     from infra.trust.exchange import own_organisation
 
     project = load(config)
@@ -138,12 +139,5 @@ def _role(config: Path, kind: Kind, name: str | None, organisation: str | None) 
         raise InputError(f"name the {kind}")
     if kind is Kind.PARTICIPANT:
         return project.participant(name)
-    return Role(own_organisation(project, organisation and _name(organisation)), kind, _name(name))
-
-
-def _name(text: str) -> str:
-    from infra.config.base import NAME
-
-    if not re.fullmatch(NAME, text):
-        raise InputError("a name has at most 48 letters, digits, - and _")
-    return text
+    organisation = own_organisation(project, organisation and checked_name(organisation))
+    return Role(organisation, kind, checked_name(name))

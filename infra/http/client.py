@@ -3,46 +3,43 @@
 import json as jsonlib
 import ssl
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any, TypeVar
 
+import h2.exceptions
 import httpx
+from h2.errors import ErrorCodes
 from pydantic import BaseModel, ValidationError
 
 from infra import errors
-from infra.errors import NwfedError, PeerError, UnreachableError
+from infra.errors import InputError, NwfedError, PeerError, UnreachableError
+from infra.http.connections import AnswerTooLargeError, Connections
 from infra.logs import RUN_HEADER, run_id
 
 MAX_BODY = 64 * 2**20
 MAX_REDIRECTS = 3
 _FRAME = 2**16
+_CONNECT_SECONDS = 10
 _IDEMPOTENT = ("GET", "PUT", "DELETE")
+_HEADERS = {"user-agent": "NWDAF-nwfed", "accept-encoding": "identity"}
+_FAILURES = {status.value for status in HTTPStatus if status >= 400}
 _BY_STATUS = {
     kind.status: kind
-    for kind in (errors.InputError, errors.ForbiddenError, errors.NotFoundError, UnreachableError)
+    for kind in (InputError, errors.ForbiddenError, errors.NotFoundError, UnreachableError)
 }
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-@dataclass(slots=True)
-class _Line:
-    """One connection, used by one thread at a time: httpcore's HTTP/2 races when shared."""
-
-    transport: httpx.HTTPTransport
-    stream: Any = None
-    certificate: bytes | None = None
-
-
 class Client:
     """`locate` gives the peer's address, and is asked again after a failure.
 
-    With `server_name`, TLS checks that name in place of the address's host, and `vet` sees the
-    server's certificate before each request. An http:// address means h2c. A path may be a whole
-    URL, which the caller must have checked. Redirects are followed only to where `allow` says.
+    With `server_name`, TLS checks that name in place of the address's host. An http:// address
+    means h2c. A path may be a whole URL, which the caller must have checked. Redirects are
+    followed only to where `allow` says. `Connections` explains `vet` and `key_file`.
     """
 
     def __init__(
@@ -53,18 +50,16 @@ class Client:
         *,
         server_name: str | None = None,
         vet: Callable[[bytes], object] = lambda certificate: None,
+        key_file: Path | None = None,
         http2: bool = False,
         allow: Callable[[str], bool] = lambda url: False,
     ) -> None:
         self.peer = peer
         self._locate = locate
-        self._tls = tls
+        self._connections = Connections(tls, vet, key_file, http2=http2)
         self._extensions = {"sni_hostname": server_name} if server_name else {}
-        self._vet = vet
-        self._http2 = http2
         self._allow = allow
         self._address: str | None = None
-        self._idle: deque[_Line] = deque()
 
     def ask(self, answer: type[Model], method: str, path: str, **options: Any) -> Model:
         try:
@@ -86,7 +81,7 @@ class Client:
         limit: int = MAX_BODY,
     ) -> httpx.Response:
         """Repeat for `patience` seconds, unless the peer may have acted on a POST or PATCH."""
-        sent = httpx.Headers({"user-agent": "NWDAF-nwfed"})
+        sent = httpx.Headers(_HEADERS)
         if json is not None:
             content = _to_json(json)
             sent["content-type"] = "application/json"
@@ -99,28 +94,30 @@ class Client:
             try:
                 url = httpx.URL(self._url(path))
                 url = url.copy_merge_params(dict(params)) if params else url
-                response = self._follow(method, url, sent, content, timeout, limit)
-                if response.status_code != 503:
-                    break
+                response = self._follow(method, url, sent, _Frames(content), timeout, limit)
+                if response.is_success:
+                    return response
                 failure = self._problem(response)
+                status = response.status_code
+                repeatable = status == 503 or (status == 429 and failure.retry_after > 0)
             except UnreachableError as error:  # Not listed yet, or the NRF is down.
                 failure = error
-            except httpx.TransportError as error:
-                unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                repeatable = unsent or method in _IDEMPOTENT
+            except (httpx.TransportError, h2.exceptions.ProtocolError) as error:
+                repeatable = method in _IDEMPOTENT or _was_not_handled(error)
                 failure = UnreachableError(f"{self.peer} {_symptom(error, timeout)}")
                 self._address = None
-            if not repeatable or time.monotonic() + pause > deadline:
+            except (httpx.InvalidURL, UnicodeError):
+                raise InputError(f"the address of {self.peer} is not a valid URL") from None
+            except AnswerTooLargeError:
+                raise PeerError(f"{self.peer} sent an answer of over {limit:,} bytes") from None
+            wait = max(pause, failure.retry_after)
+            if not repeatable or time.monotonic() + wait > deadline:
                 raise failure
-            time.sleep(pause)
+            time.sleep(wait)
             pause = min(pause * 2, 1)
-        if not response.is_success and response.status_code != 303:
-            raise self._problem(response)
-        return response
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().transport.close()
+        self._connections.close()
 
     def _url(self, path: str) -> str:
         if not path.startswith("/"):
@@ -133,94 +130,64 @@ class Client:
         method: str,
         url: httpx.URL,
         headers: httpx.Headers,
-        content: bytes | memoryview,
+        body: "_Frames",
         timeout: float,
         limit: int,
     ) -> httpx.Response:
-        body = memoryview(content).cast("B") if len(content) else memoryview(b"")
         if body or method != "GET":
             headers["content-length"] = str(len(body))
-        extensions = {**self._extensions, "timeout": httpx.Timeout(timeout, connect=10).as_dict()}
+        timeouts = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)).as_dict()
         for _ in range(MAX_REDIRECTS + 1):
-            request = httpx.Request(
-                method, url, headers=headers, content=_frames(body) if body else None
-            )
-            request.extensions = extensions
-            response = self._exchange(request, limit)
+            request = httpx.Request(method, url, headers=headers, content=body or None)
+            request.extensions = {**self._extensions, "timeout": timeouts}
+            response = self._connections.exchange(request, limit)
             if response.status_code not in (307, 308):
                 return response
-            url = url.join(response.headers.get("location", ""))
-            if not self._allow(str(url)):
-                raise PeerError(f"{self.peer} redirected to an address that is not a known peer")
+            url = self._redirection(url, response)
         raise PeerError(f"{self.peer} redirected more than {MAX_REDIRECTS} times")
 
-    def _exchange(self, request: httpx.Request, limit: int) -> httpx.Response:
-        line = self._line()
-
-        def vet_a_new_connection(event: str, details: dict[str, Any]) -> None:
-            if event == "connection.start_tls.complete":
-                stream = details["return_value"]
-                line.certificate = peer_certificate(stream.get_extra_info("ssl_object"))
-                try:
-                    self._vet(line.certificate)
-                except NwfedError:
-                    stream.close()
-                    raise
-
-        request.extensions = {**request.extensions, "trace": vet_a_new_connection}
-        try:
-            if line.certificate:
-                self._vet(line.certificate)
-            with closing(line.transport.handle_request(request)) as response:
-                parts, size = [], 0
-                for part in response.iter_raw():
-                    size += len(part)
-                    if size > limit:
-                        raise PeerError(f"{self.peer} sent an answer of over {limit:,} bytes")
-                    parts.append(part)
-        except BaseException:
-            line.transport.close()
-            raise
-        line.stream = response.extensions["network_stream"]
-        self._idle.append(line)
-        response.headers.pop("content-encoding", None)  # None was offered; never inflate.
-        return httpx.Response(
-            response.status_code,
-            headers=response.headers,
-            content=b"".join(parts),
-            request=request,
-            extensions={"http_version": response.extensions["http_version"]},
-        )
-
-    def _line(self) -> _Line:
-        while True:
-            try:
-                line = self._idle.pop()
-            except IndexError:
-                transport = httpx.HTTPTransport(
-                    verify=self._tls(),
-                    http1=not self._http2,
-                    http2=self._http2,
-                    limits=httpx.Limits(keepalive_expiry=30),
-                )
-                return _Line(transport)
-            # An idle connection with something to read has been closed by the peer.
-            if not line.stream.get_extra_info("is_readable"):
-                return line
-            line.transport.close()
+    def _redirection(self, url: httpx.URL, response: httpx.Response) -> httpx.URL:
+        with suppress(KeyError, ValueError, httpx.InvalidURL):
+            if self._allow(str(target := url.join(response.headers["location"]))):
+                return target
+        raise PeerError(f"{self.peer} redirected to an address that is not a known peer")
 
     def _problem(self, response: httpx.Response) -> NwfedError:
         status = response.status_code
         try:
             problem = dict(response.json())
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             problem = {}
         detail = problem.get("detail") or problem.get("title") or f"HTTP status {status}"
-        return revive(self.peer, status, str(problem.get("cause", "")), str(detail))
+        error = revive(self.peer, status, str(problem.get("cause", "")), str(detail))
+        with suppress(ValueError):  # TS 29.500 uses the header's form in seconds.
+            error.retry_after = int(response.headers.get("retry-after", "")[:9])
+        return error
 
 
-def peer_certificate(tls: ssl.SSLObject) -> bytes:
-    return ssl.DER_cert_to_PEM_cert(tls.getpeercert(True) or b"").encode()
+class _Frames:
+    """A body in pieces, since httpcore copies the whole remainder for each HTTP/2 frame.
+
+    It is no generator, because httpcore sends it again after a GOAWAY.
+    """
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self._body = memoryview(content if len(content) else b"").cast("B")
+
+    def __len__(self) -> int:
+        return len(self._body)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (bytes(self._body[at : at + _FRAME]) for at in range(0, len(self), _FRAME))
+
+
+def is_at(url: str, address: str) -> bool:
+    """Whether it leads to that scheme, host and port, however they are spelt."""
+    try:
+        ours, theirs = httpx.URL(address), httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError):
+        return False
+    return (theirs.scheme, theirs.userinfo, theirs.netloc) == (ours.scheme, b"", ours.netloc)
 
 
 def revive(peer: str, status: int, cause: str, detail: str) -> NwfedError:
@@ -228,7 +195,8 @@ def revive(peer: str, status: int, cause: str, detail: str) -> NwfedError:
     text = "".join(c if c.isprintable() or c == "\n" else " " for c in detail[:4000])
     cancelled = cause == errors.CancelledError.cause
     kind = errors.CancelledError if cancelled else _BY_STATUS.get(status, PeerError)
-    return kind(f"{peer}: {text}", status=status, cause=cause)
+    # A route that fails with this error answers with its status.
+    return kind(f"{peer}: {text}", status=status if status in _FAILURES else 502, cause=cause)
 
 
 def _to_json(message: Any) -> bytes:
@@ -237,16 +205,25 @@ def _to_json(message: Any) -> bytes:
     return jsonlib.dumps(message).encode()
 
 
-def _frames(body: memoryview) -> Iterator[bytes]:
-    # Given one large body, httpcore copies the whole remainder for each HTTP/2 frame.
-    return (bytes(body[start : start + _FRAME]) for start in range(0, len(body), _FRAME))
+def _was_not_handled(error: Exception) -> bool:
+    """It never connected, or HTTP/2 guarantees it (RFC 9113, section 8.7)."""
+    event = next(iter(error.__cause__.args), None) if error.__cause__ else None
+    return (
+        isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        or getattr(event, "error_code", None) == ErrorCodes.REFUSED_STREAM
+        or getattr(event, "last_stream_id", None) == 0  # httpcore sees to higher ones.
+    )
 
 
-def _symptom(error: httpx.TransportError, timeout: float) -> str:
+def _symptom(error: Exception, timeout: float) -> str:
     if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
         return f"did not answer within {timeout:g} s"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if "certificate has expired" in str(error):
+            return "has a certificate that is out of date; it needs `nwfed trust renew`"
         return "is not who answers at its address; check the address and `nwfed trust list`"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return "cannot be reached; is it running?"
+    if isinstance(error, h2.exceptions.ProtocolError):
+        return "sent an answer that breaks HTTP/2"
     return "closed the connection: it stopped, or has not pinned our CA (`nwfed trust add`)"

@@ -4,10 +4,11 @@ import asyncio
 import re
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 
+from fastapi import Request
 from prometheus_client import Counter, Histogram
 from starlette.datastructures import Headers
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from infra.errors import NwfedError
@@ -17,9 +18,23 @@ from infra.logs import RUN_HEADER, run_id
 from infra.node import Node
 from infra.roles import Kind, Role
 
+SMALL_BODY = 2**16  # What is read before the caller's rights are known, and all that a GET gets.
+STALL_SECONDS = 60
+_LINGER_SECONDS = 3
 _REQUESTS = Counter("nwfed_requests", "Requests answered", ["handler", "status"])
 _SECONDS = Histogram("nwfed_request_seconds", "Time to answer a request", ["handler"])
 _RECEIVED = Counter("nwfed_received_bytes", "Bytes in request bodies")
+
+
+@dataclass(frozen=True, eq=False)
+class Admit:
+    """A route's dependency, which the gate also applies before it reads a large body."""
+
+    node: Node
+    kinds: tuple[Kind, ...]
+
+    async def __call__(self, request: Request) -> None:
+        self.node.require(request.state.caller, *self.kinds)
 
 
 class Gate:
@@ -30,35 +45,21 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        headers, started, status = Headers(scope=scope), time.perf_counter(), 0
-        run = headers.get(RUN_HEADER, "")
-        run_id.set(run if re.fullmatch(r"[\w-]{1,64}", run) else None)
+        started, exchange = time.perf_counter(), _Exchange(self._node, scope, receive, send)
+        run = Headers(scope=scope).get(RUN_HEADER, "")
+        run_id.set(run if re.fullmatch(r"[\w-]{1,64}", run, re.ASCII) else None)
         try:
             scope["state"]["caller"] = self._caller(scope["state"]["certificate"])
-            body = await _read(receive, int(headers.get("content-length", 0)))
-        except NwfedError as error:
-            await _refuse(from_error(error), receive, send)
-            return
-        unread = [{"type": "http.request", "body": body}]
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        async def observe(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, replay, observe)
+            await exchange.begin()
+            await self._app(scope, exchange.receive, exchange.send)
         except Exception as error:
-            if status:
+            if exchange.status:
                 raise
-            await from_error(error)(scope, replay, observe)
+            await from_error(error)(scope, exchange.receive, exchange.send)
         handler = getattr(scope.get("endpoint"), "__name__", "none")
-        _REQUESTS.labels(handler, status).inc()
+        _REQUESTS.labels(handler, exchange.status).inc()
         _SECONDS.labels(handler).observe(time.perf_counter() - started)
-        _RECEIVED.inc(len(body))
+        _RECEIVED.inc(exchange.size)
 
     def _caller(self, certificate: bytes | None) -> Role:
         if certificate is None:  # Only a cleartext listener that the file asked for has none.
@@ -66,28 +67,77 @@ class Gate:
         return self._node.trust.identify(certificate)
 
 
-async def _read(receive: Receive, declared: int) -> bytes:
-    parts, size = [], 0
-    while max(size, declared) <= MAX_BODY:
-        message = await receive()
+class _Exchange:
+    """One request and its answer. The body is read only when the route asks for it."""
+
+    def __init__(self, node: Node, scope: Scope, receive: Receive, send: Send) -> None:
+        self.status = 0
+        self.size = 0
+        self._node, self._scope, self._receive, self._send = node, scope, receive, send
+        self._declared = int(Headers(scope=scope).get("content-length", 0))
+        self._limit = SMALL_BODY if scope["method"] == "GET" else MAX_BODY
+        self._arriving = True
+        self._handed_over = False
+
+    async def begin(self) -> None:
+        self._check_size()
+        if self._scope["method"] == "GET":  # Hypercorn would pile up what a long poll is sent.
+            await self._read()
+
+    async def receive(self) -> Message:
+        if self._handed_over:
+            return await self._receive()
+        self._handed_over = True
+        return {"type": "http.request", "body": await self._read()}
+
+    async def send(self, message: Message) -> None:
+        self.status = message.get("status", self.status)
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if is_last and self._arriving:
+            # Many clients write before they read, and Hypercorn drops the connection of one that
+            # writes after the answer has ended.
+            await self._send({**message, "more_body": True})
+            with suppress(NwfedError):
+                while self._arriving and self.size <= 2 * MAX_BODY:
+                    await self._next(_LINGER_SECONDS)
+            message = {"type": "http.response.body"}
+        await self._send(message)
+
+    async def _read(self) -> bytes:
+        parts, admitted = [], False
+        while self._arriving:
+            if not admitted and max(self.size, self._declared) > SMALL_BODY:
+                await self._admit()
+                admitted = True
+            parts.append(await self._next(STALL_SECONDS))
+            self._check_size()
+        return b"".join(parts)
+
+    async def _admit(self) -> None:
+        """FastAPI reads and parses a JSON body before it runs any dependency."""
+        self._node.require(self._scope["state"]["caller"], *Kind)
+        for depends in getattr(self._scope.get("route"), "dependencies", []):
+            if isinstance(depends.dependency, Admit):
+                await depends.dependency(Request(self._scope))
+
+    async def _next(self, seconds: float) -> bytes:
+        try:
+            async with asyncio.timeout(seconds):
+                message = await self._receive()
+        except TimeoutError:
+            self._arriving = False
+            stall = f"no more of the body came for {seconds:g} s"
+            raise NwfedError(stall, status=408, cause="TIMED_OUT_REQUEST") from None
+        self._arriving = message.get("more_body", False)
         if message["type"] == "http.disconnect":
             raise NwfedError("the caller left mid-request", status=400, cause="INVALID_MSG_FORMAT")
-        parts.append(message["body"])
-        size += len(message["body"])
-        if not message.get("more_body") and size <= MAX_BODY:
-            return b"".join(parts)
-    raise NwfedError(
-        f"a body may hold at most {MAX_BODY // 2**20} MiB", status=413, cause="PAYLOAD_TOO_LARGE"
-    )
+        part: bytes = message["body"]
+        self.size += len(part)
+        return part
 
-
-async def _refuse(response: Response, receive: Receive, send: Send) -> None:
-    """Answer at once, then discard the rest for a moment: many clients write before they read."""
-    start = {"status": response.status_code, "headers": response.raw_headers}
-    await send({"type": "http.response.start", **start})
-    await send({"type": "http.response.body", "body": response.body, "more_body": True})
-    with suppress(TimeoutError):
-        async with asyncio.timeout(3):
-            while (await receive()).get("more_body"):
-                pass
-    await send({"type": "http.response.body"})
+    def _check_size(self) -> None:
+        if max(self.size, self._declared) > self._limit:
+            limits = f"{MAX_BODY // 2**20} MiB, or in a GET {SMALL_BODY // 2**10} KiB"
+            raise NwfedError(
+                f"a body may hold at most {limits}", status=413, cause="PAYLOAD_TOO_LARGE"
+            )

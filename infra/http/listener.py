@@ -20,10 +20,11 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.asyncio.tcp_server import TCPServer
 from hypercorn.asyncio.worker_context import WorkerContext
 from hypercorn.config import Config
+from starlette.types import Receive, Scope, Send
 
 from infra.files import write_private
-from infra.http.client import peer_certificate
-from infra.http.ports import bind, bind_as_before, url_of
+from infra.http.connections import IDLE_SECONDS, peer_certificate
+from infra.http.ports import BACKLOG, bind, bind_as_before, url_of
 from infra.node import Node, address_file
 
 _log = logging.getLogger(__name__)
@@ -31,29 +32,62 @@ _RENEWAL_CHECK_SECONDS = 3600
 _ROUTE_THREADS = 200  # Routes block while they wait for a peer's message.
 
 
-async def serve(
-    node: Node, app: FastAPI, stop: asyncio.Event, ready: Callable[[], None] = lambda: None
-) -> None:
-    config, context, loop = _config(), WorkerContext(None), asyncio.get_running_loop()
-    connections: set[asyncio.WriteTransport] = set()
-    anyio.to_thread.current_default_thread_limiter().total_tokens = _ROUTE_THREADS
+class _Connection(TCPServer):
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        # The caller has gone. Hypercorn would keep the socket until its idle timeout, and wait
+        # for ever to send an HTTP/2 answer.
+        await self.context.terminated.set()
+        for unsent in list(getattr(self.protocol.protocol, "stream_buffers", {}).values()):
+            await unsent.close()
 
-    async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tls = writer.get_extra_info("ssl_object")
+
+class _Callers:
+    """The open connections, and the requests under way on them."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._config = _config()
+        self._transports: set[asyncio.WriteTransport] = set()
+        self._requests: set[Any] = set()
+
+    async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tls, sock = writer.get_extra_info("ssl_object"), writer.get_extra_info("socket")
         state = {"certificate": tls and peer_certificate(tls)}
-        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connections.add(writer.transport)
+        app, loop = ASGIWrapper(cast(Any, self._answer)), asyncio.get_running_loop()
+        self._transports.add(writer.transport)
         try:
-            wrapped = ASGIWrapper(cast(Any, app))
-            with suppress(asyncio.CancelledError):
-                await TCPServer(wrapped, loop, config, context, state, reader, writer)
+            with suppress(asyncio.CancelledError, OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                context = WorkerContext(None)
+                await _Connection(app, loop, self._config, context, state, reader, writer)
         finally:
-            connections.discard(writer.transport)
+            self._transports.discard(writer.transport)
 
-    def hang_up() -> None:
-        for transport in list(connections):
+    async def hang_up(self, grace: float) -> None:
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=grace)
+        for transport in list(self._transports):
             transport.abort()
 
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._requests.add(request := asyncio.current_task())
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._requests.discard(request)
+
+
+async def serve(
+    node: Node,
+    app: FastAPI,
+    stop: asyncio.Event,
+    ready: Callable[[], None] = lambda: None,
+    grace: float = 3,
+) -> None:
+    """After `stop`, the requests under way have `grace` seconds to end."""
+    anyio.to_thread.current_default_thread_limiter().total_tokens = _ROUTE_THREADS
     section = node.project.section(node.role)
     chosen = section.listen or (section.address and urlsplit(section.address).netloc)
     main = bind(chosen) if chosen else bind_as_before(address_file(node.project, node.role))
@@ -67,9 +101,12 @@ async def serve(
         for sock, _ in listeners:
             stack.enter_context(sock)
         await stack.enter_async_context(app.router.lifespan_context(app))
-        stack.callback(hang_up)
+        callers = _Callers(app)
+        stack.push_async_callback(callers.hang_up, grace)
         for sock, tls in listeners:
-            server = await asyncio.start_server(accept, sock=sock, ssl=tls, limit=2**22)
+            server = await asyncio.start_server(
+                callers.accept, sock=sock, ssl=tls, limit=2**22, backlog=BACKLOG
+            )
             stack.callback(server.close)
         _log.info("serving at %s", address)
         ready()
@@ -82,7 +119,7 @@ async def serve(
 def _config() -> Config:
     config = Config()
     config.keep_alive_max_requests = sys.maxsize  # The default fails the 1,001st request.
-    config.keep_alive_timeout = 75  # Longer than clients keep an idle connection.
+    config.keep_alive_timeout = 2.5 * IDLE_SECONDS  # So that clients close idle connections first.
     config.max_app_queue_size = 0  # The gate bounds a body; a full queue would stall the reader.
     config.include_server_header = False
     config.errorlog = _log

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from infra.errors import InputError
 
+BACKLOG = 1024
+
 
 def bind(listen: str) -> socket.socket:
     parts = urlsplit(f"//{listen}")
@@ -14,7 +16,7 @@ def bind(listen: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         port = 443 if parts.port is None else parts.port
-        return socket.create_server((host, port), family=family, backlog=1024)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot listen on {listen}: {error}; choose another port") from None
 

@@ -45,6 +45,8 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
+        if isinstance(error.__cause__, NwfedError):  # FastAPI wraps what reading a body raises.
+            return from_error(error.__cause__)
         response = problem(error.status_code, _CAUSES.get(error.status_code), str(error.detail))
         response.headers.update(error.headers or {})
         if error.status_code == 405:  # Starlette names only the first route of that path.

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from infra.http import problems
-from infra.http.gate import Gate
+from infra.http.gate import Admit, Gate
 from infra.node import Node
 from infra.roles import Kind, Role
 
@@ -26,17 +26,18 @@ Body = Annotated[bytes, Depends(_body)]
 
 
 def only(node: Node, *kinds: Kind) -> list[Any]:
-    """A route's `dependencies`, which check the caller before the body is validated."""
-
-    async def check(caller: Caller) -> None:
-        node.require(caller, *kinds)
-
-    return [Depends(check)]
+    """A route's `dependencies`, which check the caller before a large body is read."""
+    return [Depends(Admit(node, kinds))]
 
 
 def create_app(node: Node, routers: Iterable[APIRouter]) -> FastAPI:
-    # FastAPI's own documentation pages would have the browser load scripts from outside.
-    app = FastAPI(title=f"nwfed {node.role.kind}", openapi_url=None, redirect_slashes=False)
+    app = FastAPI(
+        title=f"nwfed {node.role.kind}",
+        openapi_url=None,  # Its documentation pages would have the browser load outside scripts.
+        redirect_slashes=False,
+        # Wherever OpenTelemetry is set up, it would export addresses and exceptions' own text.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.add_middleware(Gate, node=node)
     problems.install(app)
 

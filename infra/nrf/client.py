@@ -7,12 +7,13 @@ Real NRFs drop `nwdafInfo` and vendor members, so a role is found by its service
 import ssl
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 from uuid import NAMESPACE_URL, UUID, uuid5
 from weakref import WeakKeyDictionary
 
 from infra.errors import InputError, NwfedError, UnreachableError
-from infra.http.client import Client
+from infra.http.client import Client, is_at
 from infra.nrf.messages import DISCOVERY, SERVICES, NFProfile, SearchResult
 from infra.roles import Kind, Role
 
@@ -89,14 +90,12 @@ def _directory(node: "Node") -> _Directory:
         if nrf.ca is None or nrf.address is None:
             client = node.sbi(node.project.role(Kind.NRF))
         else:
-            client = _foreign_client(
-                nrf.address, str(nrf.ca), str(nrf.certificate or node.identity.path)
-            )
+            client = _foreign_client(nrf.address, nrf.ca, nrf.certificate or node.identity.path)
         _directories[node] = _Directory(client)
     return _directories[node]
 
 
-def _foreign_client(address: str, authority: str, certificate: str) -> Client:
+def _foreign_client(address: str, authority: Path, certificate: Path) -> Client:
     def tls() -> ssl.SSLContext:
         try:
             context = ssl.create_default_context(cafile=authority)
@@ -109,5 +108,10 @@ def _foreign_client(address: str, authority: str, certificate: str) -> Client:
         return context
 
     return Client(
-        "nrf", lambda: address, tls, http2=True, allow=lambda url: url.startswith(f"{address}/")
+        "nrf",
+        lambda: address,
+        tls,
+        key_file=certificate,
+        http2=True,
+        allow=lambda url: is_at(url, address),
     )

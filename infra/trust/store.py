@@ -5,6 +5,7 @@ organisation can speak for another. Files are read on use: a change applies to t
 """
 
 import re
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -68,6 +69,8 @@ class Trust:
                 f"this machine; run `nwfed trust issue {role.kind} {role.name}` where it is, and "
                 "`nwfed trust add` here. If that role runs elsewhere, give its section an address"
             )
+        if self._is_revoked(role, datetime.now(UTC).replace(microsecond=0)):
+            time.sleep(1)  # Certificates are dated in whole seconds.
         key = certificates.new_key()
         certificate = certificates.new_certificate(
             role,
@@ -112,9 +115,7 @@ class Trust:
         start = certificate.not_valid_before_utc
         if not start <= datetime.now(UTC) <= certificate.not_valid_after_utc:
             raise ForbiddenError(f"the certificate of {role} is out of date; renew it")
-        revocation = self._revocation(role)
-        issued = start + certificates.CLOCK_SKEW
-        if revocation.exists() and issued <= datetime.fromisoformat(revocation.read_text()):
+        if self._is_revoked(role, start + certificates.CLOCK_SKEW):
             raise ForbiddenError(f"the certificate of {role} is revoked")
         return role
 
@@ -127,6 +128,10 @@ class Trust:
         except (InvalidSignature, TypeError):
             raise ForbiddenError(f"the signature is not that of {role}") from None
         return role
+
+    def _is_revoked(self, role: Role, issued: datetime) -> bool:
+        revocation = self._revocation(role)
+        return revocation.exists() and issued <= datetime.fromisoformat(revocation.read_text())
 
     def _pin(self, organisation: str) -> Path:
         return self.folder / f"{organisation}.pem"

@@ -14,7 +14,8 @@ from infra.roles import Kind, Role
 from infra.trust.store import Trust
 from tests import openapi
 from tests.cluster import Cluster
-from tests.sbi.network import Peer, guest
+from tests.peer import Peer
+from tests.sbi.network import guest
 from tests.support import free_ports, until
 
 PROJECT = """

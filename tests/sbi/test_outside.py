@@ -16,7 +16,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from fl_metrics.mtlf.messages import PROVISION
 from infra.roles import Kind
 from tests import openapi
-from tests.sbi.network import EVENT, VENDOR, Peer, model, network, publish, subscription
+from tests.peer import Peer
+from tests.sbi.network import EVENT, VENDOR, model, network, publish, subscription
 from tests.support import free_ports, until
 
 API = "nnwdaf-mlmodelprovision"

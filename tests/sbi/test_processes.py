@@ -13,7 +13,8 @@ from flows.supervisor import is_up
 from infra.config.project import load
 from infra.node import Node
 from infra.roles import Kind
-from tests.sbi.network import EVENT, VENDOR, Peer, guest, outcome, publish, subscription, write_live
+from tests.peer import Peer
+from tests.sbi.network import EVENT, VENDOR, guest, outcome, publish, subscription, write_live
 from tests.support import free_ports, until
 
 

@@ -16,10 +16,10 @@ from infra.config.project import Project
 from infra.errors import ForbiddenError, NotFoundError, NwfedError, PeerError
 from infra.roles import Kind
 from tests import openapi
+from tests.peer import Peer
 from tests.sbi.network import (
     EVENT,
     VENDOR,
-    Peer,
     card,
     guest,
     model,
