@@ -1,5 +1,7 @@
 """What the sections share. A validator's ValueError is shown after the file and the key."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,11 +18,12 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 
 def _cron(line: str) -> str:
-    try:
-        CronSim(line, datetime.now(UTC))
-    except CronSimError:
-        raise ValueError('write five cron fields, such as "0 3 * * *"') from None
-    return line
+    # Prefect runs it. It takes a sixth field as trailing seconds, and knows neither LW nor 5L.
+    if len(line.split()) == 5 and not re.search(r"LW|\dL", line.upper()):
+        with suppress(CronSimError):
+            CronSim(line, datetime.now(UTC))
+            return line
+    raise ValueError('write five cron fields, such as "0 3 * * *"')
 
 
 Name = Annotated[str, Text(pattern=f"^{NAME}$")]

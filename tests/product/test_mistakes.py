@@ -38,10 +38,9 @@ MISTAKES = [
         'kind = "vertical"\nholdout = 20',
         "churn.holdout: the value should be less than 1",
     ),
-    (
-        'kind = "vertical"',
-        'kind = "vertical"\nschedule = "daily"',
-        "churn.schedule: write five cron fields",
+    *(
+        ("[studies.churn]", f'[studies.churn]\nschedule = "{line}"', "schedule: write five cron")
+        for line in ("daily", "0 0 3 * * *", "0 0 LW * *", "0 0 * * 5L", "0 0 30 2 *")
     ),
     (
         '"shop.people"',
