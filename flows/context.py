@@ -10,20 +10,15 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-from uuid import UUID
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import get_run_logger, task
-from prefect.artifacts import (
-    Artifact,
-    MarkdownArtifact,
-    ProgressArtifact,
-    update_progress_artifact,
-)
+from prefect import Flow, flow, get_run_logger, task
+from prefect.artifacts import Artifact, MarkdownArtifact
 from prefect.runtime import flow_run
 
 from flows.orchestrator import liveness
 from flows.orchestrator.settings import CONFIG_VARIABLE
+from flows.progress import ProgressBar
 from flows.reports.page import Section, as_html, as_markdown
 from infra import logs
 from infra.config.project import load
@@ -33,9 +28,14 @@ from infra.node import Node
 from infra.roles import Kind
 from infra.runs import Run
 
+Takes = ParamSpec("Takes")
 Value = TypeVar("Value")
 terminal: ContextVar[Run] = ContextVar("terminal", default=Run(""))  # noqa: B039 - It is frozen.
-_PROGRESS_SECONDS = 2
+
+
+def named_flow(name: str, run_name: str) -> Callable[[Callable[Takes, Value]], Flow[Takes, Value]]:
+    # Said outright, or Prefect stores every result once its server has a default storage.
+    return flow(name=name, flow_run_name=run_name, persist_result=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +49,9 @@ class FlowContext:
     def __init__(self, node: Node, run_id: str) -> None:
         self.node = node
         self.run = Run(run_id, self._progress, self._note)
+        self.bar = ProgressBar()
         self._terminal = terminal.get()
         self._log = get_run_logger()
-        self._bar: UUID | None = None
-        self._last_progress = time.monotonic()
         self._started = time.perf_counter()
 
     def step(self, name: str, work: Callable[[], Value]) -> Value:
@@ -66,8 +65,8 @@ class FlowContext:
             except Exception as error:  # noqa: BLE001 - Its text could quote anything.
                 raise NwfedError(describe(error)) from None
 
-        self._terminal.progress(name, 0, 0)
-        return task(name=name, task_run_name=name)(guarded)()
+        self._progress(name, 0, 0)
+        return task(name=name, task_run_name=name, persist_result=False)(guarded)()
 
     @contextmanager
     def exclusive(self, study: str) -> Iterator[None]:
@@ -95,8 +94,6 @@ class FlowContext:
         markdown = as_markdown(title, sections)
         MarkdownArtifact(key=key, markdown=markdown, description="The run's report").create()
         Artifact(type="result", description="The result as JSON", data=values).create()
-        if self._bar:
-            update_progress_artifact(self._bar, 100, "Done")
         return Result(values, sections, report)
 
     def _note(self, text: str) -> None:
@@ -105,16 +102,7 @@ class FlowContext:
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         self._terminal.progress(stage, done, total)
-        if time.monotonic() - self._last_progress < _PROGRESS_SECONDS:
-            return
-        share = min(100 * done / total, 100) if total else 0
-        text = f"{stage}: {done:,} of {total:,}" if total else stage
-        if self._bar:
-            update_progress_artifact(self._bar, share, text)
-        else:
-            created: Any = ProgressArtifact(progress=share, description=text).create()
-            self._bar = created.id
-        self._last_progress = time.monotonic()
+        self.bar.update(stage, done, total)
 
 
 @contextmanager
@@ -123,10 +111,12 @@ def flow_context() -> Iterator[FlowContext]:
     with closing(Node(project, project.role(Kind.COORDINATOR))) as node:
         token = logs.run_id.set(run_id)
         try:
+            liveness.mark_alive(project, run_id)
             liveness.mark_crashed(project)
             _remove_old_reports(node)
-            with liveness.alive(project, run_id):
-                yield FlowContext(node, run_id)
+            context = FlowContext(node, run_id)
+            with context.bar.shown(run_id):
+                yield context
         finally:
             logs.run_id.reset(token)
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from flows import loading
 from flows.cli.terminal import progress_display
 from flows.orchestrator import settings
 from flows.supervisor import PREFECT, Service, running
 from infra.config.project import Project
-from infra.errors import InputError, UnreachableError
+from infra.errors import InputError
 from infra.roles import Kind
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def needed_for(project: Project, flow: str, study: str) -> list[Service]:
-    wanted = project.study(study)
+    wanted = project.study(study) if flow == "train" else project.vertical(study)
     kinds = [Kind.NRF, Kind.IDM if wanted.kind == "vertical" else Kind.COORDINATOR]
     kinds += {"train": [Kind.COORDINATOR, Kind.MTLF, Kind.ANLF], "predict": [Kind.MTLF]}.get(
         flow, []
@@ -31,17 +32,14 @@ def flow_services(project: Project, services: list[Service]) -> Iterator[None]:
     if not project.is_local(project.role(Kind.COORDINATOR)):
         raise InputError(f"flows run at the coordinator, which {project.path} puts elsewhere")
     own_server = [] if project.coordinator.prefect_url else [PREFECT]
-    with running(project, [*own_server, *services]):
-        settings.configure(project)
+    with running(project, [*own_server, *services]), settings.applied(project):
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-        from prefect import get_client
+        loading.begin()
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
 
         if not own_server:
-            with get_client(sync_client=True) as client:
-                if client.api_healthcheck() is not None:
-                    raise UnreachableError("no Prefect server answers at coordinator.prefect_url")
+            settings.require_server()
         try:
             yield
         finally:  # Tasks and logs reach the server in the background, and it may stop now.
@@ -52,6 +50,7 @@ def flow_services(project: Project, services: list[Service]) -> Iterator[None]:
 def run_flow(flow: Callable[..., "Result"], **parameters: Any) -> "Result":
     from flows.context import terminal
 
+    loading.end()
     with progress_display() as display:
         terminal.set(display)
         return flow(**parameters)

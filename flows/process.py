@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from flows import loading
 from infra.errors import InputError
 from infra.files import is_locked, locked, write_private
 
@@ -35,7 +36,13 @@ def sole_process(folder: Path) -> Iterator[Callable[[], None]]:
         except BlockingIOError:
             raise InputError(f"{folder.name} is already running for this project") from None
         write_private(folder / "pid", str(os.getpid()).encode())
-        yield lambda: stack.enter_context(locked(folder / "ready.lock"))
+
+        def announce() -> None:
+            loading.end()
+            stack.enter_context(locked(folder / "ready.lock"))
+
+        loading.begin()
+        yield announce
 
 
 def _end_with_the_supervisor() -> None:

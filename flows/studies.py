@@ -1,10 +1,8 @@
 """The flows of a study. Their parameters are names; their results, counts and aggregates."""
 
-from prefect import flow
-
 from fl_metrics.mtlf.client import MtlfClient
 from fl_metrics.mtlf.entries import Entry
-from flows.context import FlowContext, Result, flow_context
+from flows.context import FlowContext, Result, flow_context, named_flow
 from flows.reports import sections
 from flows.reports.page import Section
 from infra.cards import ModelCard
@@ -15,7 +13,7 @@ from vfl.alignment.steps import AlignmentSummary
 from vfl.trees.check import require_label
 
 
-@flow(name="align", flow_run_name="align {study}")
+@named_flow("align", "align {study}")
 def align(study: str) -> Result:
     """Find the subscribers that all participants share; each keeps those rows under pseudonyms.
 
@@ -28,7 +26,7 @@ def align(study: str) -> Result:
         return context.finish(f"Alignment of {study}", summary.model_dump(mode="json"), report)
 
 
-@flow(name="train", flow_run_name="train {study}")
+@named_flow("train", "train {study}")
 def train(study: str, warm_start: bool = False) -> Result:
     """Train the study's model across its participants, and publish it to the AnLF.
 
@@ -70,7 +68,7 @@ def train(study: str, warm_start: bool = False) -> Result:
         return context.finish(f"Training of {study}", values, report)
 
 
-@flow(name="predict", flow_run_name="predict {study}")
+@named_flow("predict", "predict {study}")
 def predict(study: str, dataset: str = "", model_version: int = 0) -> Result:
     """Score subscribers with a vertical study's model. Scores stay at the label holder.
 
@@ -82,8 +80,8 @@ def predict(study: str, dataset: str = "", model_version: int = 0) -> Result:
     from vfl.inference import coordinator as inference
 
     with flow_context() as context, context.exclusive(study):
-        _require_vertical(context, study, "the AnLF serves its predictions")
         node = context.node
+        node.project.vertical(study)
         entry = context.step("Find the model", lambda: _model(node, study, model_version))
         summary = context.step(
             "Align and score",
@@ -110,13 +108,8 @@ def _model(node: Node, study: str, version: int) -> Entry:
     raise InputError(f"the model of {study} has versions 1 to {latest.version}")
 
 
-def _require_vertical(context: FlowContext, study: str, instead: str) -> None:
-    if context.node.project.study(study).kind != "vertical":
-        raise InputError(f"{study} is a horizontal study: {instead}")
-
-
 def _align(context: FlowContext, study: str) -> AlignmentSummary:
-    _require_vertical(context, study, "its rows need no alignment; run `train`")
+    context.node.project.vertical(study)
     return context.step("Align samples", lambda: alignment.align(context.node, study, context.run))
 
 

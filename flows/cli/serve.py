@@ -63,7 +63,9 @@ def _run_flows(project: "Project", ready: Callable[[], None], *, in_pool: bool) 
 
     while not (project.coordinator.prefect_url or is_up(project, PREFECT)):
         time.sleep(0.1)
-    settings.configure(project)
-    from flows.orchestrator import runner
+    with settings.applied(project):
+        if project.coordinator.prefect_url:
+            settings.require_server()
+        from flows.orchestrator import runner
 
-    asyncio.run((runner.work if in_pool else runner.serve)(project, ready))
+        asyncio.run((runner.work if in_pool else runner.serve)(project, ready))

@@ -1,11 +1,10 @@
 """Ends runs whose process died.
 
-Prefect leaves a run Running for good when its runner dies with it, or when it had none. So each
-run holds a lock while it lives, and a lock file that nobody holds names a crashed run.
+Prefect leaves a run Running for good when its runner dies with it, or when it had none. So a run's
+process holds a lock while it lives, and a Running run whose lock nobody holds has crashed.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import UUID
 
@@ -16,26 +15,23 @@ from prefect.states import Crashed
 from infra.config.project import Project
 from infra.files import is_locked, locked
 
+_until_exit = ExitStack()  # Prefect records a run's end after the flow's own code has returned.
+
 
 def _folder(project: Project) -> Path:
     return project.state / "coordinator" / "running"
 
 
-@contextmanager
-def alive(project: Project, run_id: str) -> Iterator[None]:
+def mark_alive(project: Project, run_id: str) -> None:
     # Locked before it gets the name that `mark_crashed` looks for.
-    draft, path = (_folder(project) / f"{run_id}.{suffix}" for suffix in ("new", "run"))
-    with locked(draft):
-        draft.replace(path)
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
+    draft = _folder(project) / f"{run_id}.new"
+    _until_exit.enter_context(locked(draft))
+    draft.replace(draft.with_suffix(".run"))
 
 
 def mark_crashed(project: Project) -> None:
     for path in _folder(project).glob("*.run"):
-        if not is_locked(path) and path.exists():
+        if not is_locked(path):
             with get_client(sync_client=True) as client, suppress(ObjectNotFound):
                 state = client.read_flow_run(UUID(path.stem)).state
                 if state and state.is_running():

@@ -3,19 +3,19 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
-from prefect.states import Scheduled
 from prefect.workers.process import ProcessWorker
 
 from fl_metrics.mtlf.client import MtlfClient
-from flows.orchestrator import liveness
-from flows.orchestrator.deployments import OURS, TAG, describe_all
+from flows.orchestrator import backlog, liveness
+from flows.orchestrator.deployments import TAG, Deployments
 from infra.config.project import Project
 from infra.errors import describe
 from infra.node import Node
@@ -23,7 +23,7 @@ from infra.roles import Kind
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 1
-_UPKEEP_SECONDS = 3
+_UPKEEP_SECONDS = 2
 
 
 async def serve(project: Project, ready: Callable[[], None]) -> None:
@@ -32,9 +32,7 @@ async def serve(project: Project, ready: Callable[[], None]) -> None:
     runner = Runner(TAG, query_seconds=_POLL_SECONDS, pause_on_shutdown=False)
 
     async def register() -> Project:
-        current = node.project
-        for deployment in await describe_all(current, client):
-            await (deployment.aapply() if pool else runner.aadd_deployment(deployment))
+        await deployments.follow(current := node.project)
         return current
 
     async def keep_up(registered: Project) -> None:
@@ -49,9 +47,11 @@ async def serve(project: Project, ready: Callable[[], None]) -> None:
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     async with get_client() as client:
-        while await client.api_healthcheck() is not None:
-            await asyncio.sleep(0.2)
-        await (_create_pool(client, pool) if pool else _requeue_pending(client))
+        deployments = Deployments(
+            client, RunnerDeployment.aapply if pool else runner.aadd_deployment
+        )
+        await (_create_pool(client, pool) if pool else backlog.requeue_claimed(client))
+        await backlog.skip_missed(client)
         upkeep = asyncio.create_task(keep_up(await register()))
         ready()
         await (upkeep if pool else runner.start())
@@ -72,20 +72,14 @@ async def _create_pool(client: PrefectClient, name: str) -> None:
         await client.create_work_pool(pool)
 
 
-async def _requeue_pending(client: PrefectClient) -> None:
-    """Runs that the last runner had claimed, but died before starting."""
-    pending = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING"]}}})
-    for run in await client.read_flow_runs(flow_run_filter=pending, deployment_filter=OURS):
-        await client.set_flow_run_state(run.id, Scheduled(), force=True)
-
-
 async def _retrain(node: Node, client: PrefectClient) -> None:
     if not any(study.retrain_on_drift for study in node.project.studies.values()):
         return
     mtlf = MtlfClient(node)
     for request in await asyncio.to_thread(mtlf.retraining_requests):
-        deployment = await client.read_deployment_by_name(f"train/{request.study}")
-        await client.create_flow_run_from_deployment(
-            deployment.id, idempotency_key=f"drift-{request.id}", tags=["drift"]
-        )
+        with suppress(ObjectNotFound):  # The study has left the file.
+            deployment = await client.read_deployment_by_name(f"train/{request.study}")
+            await client.create_flow_run_from_deployment(
+                deployment.id, idempotency_key=f"drift-{request.id}", tags=["drift"]
+            )
         await asyncio.to_thread(mtlf.acknowledge, request)

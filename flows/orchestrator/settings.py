@@ -1,11 +1,13 @@
-"""Prefect's settings. It reads them when imported, so `configure` must come first."""
+"""Prefect's settings. It reads them when imported, so import it inside `applied`."""
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
 from pathlib import Path
 
 from infra.config.project import Project
-from infra.errors import InputError
+from infra.errors import InputError, UnreachableError
 from infra.files import locked, write_private
 
 CONFIG_VARIABLE = "NWFED_CONFIG"
@@ -19,8 +21,6 @@ NO_TELEMETRY = {
 }
 _FIXED = {
     "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false",
-    "PREFECT_RESULTS_PERSIST_BY_DEFAULT": "false",
-    "PREFECT_TASKS_DEFAULT_NO_CACHE": "true",
     "PREFECT_LOGGING_LOG_PRINTS": "false",
     "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
     "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
@@ -57,9 +57,12 @@ def login(project: Project) -> str:
     return path.read_text().strip()
 
 
-def configure(project: Project) -> None:
-    if not project.coordinator.prefect_url:
-        # Settings left over from the user's other work could send our runs elsewhere.
+@contextmanager
+def applied(project: Project) -> Iterator[None]:
+    # Settings left over from the user's other work could send our runs elsewhere. Prefect finds
+    # them in the environment, and in the current folder's .env, prefect.toml and pyproject.toml.
+    own_server = not project.coordinator.prefect_url
+    if own_server:
         for name in [name for name in os.environ if name.startswith("PREFECT_")]:
             del os.environ[name]
     url = ui_url(project)
@@ -75,3 +78,22 @@ def configure(project: Project) -> None:
     )
     if credentials := login(project):
         os.environ[LOGIN_VARIABLE] = credentials
+    with chdir(home(project)) if own_server else nullcontext():
+        yield
+
+
+def require_server() -> None:
+    """Of the user's own Prefect server, whose health route answers without a login."""
+    import httpx
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello()
+    except httpx.HTTPError as error:
+        if isinstance(error, httpx.HTTPStatusError) and error.response.is_client_error:
+            raise InputError(
+                f"coordinator.prefect_url answers {error.response.status_code}; "
+                f"check the address, and the login in {LOGIN_VARIABLE}"
+            ) from None
+        raise UnreachableError("no Prefect server answers at coordinator.prefect_url") from None

@@ -92,19 +92,14 @@ class Up:
         return (self.folder / ".nwfed/prefect/login").read_text()
 
     def api(self, method, path, body=None):
-        def attempt():
-            with suppress(httpx.TransportError):
-                answer = httpx.request(
-                    method,
-                    f"{self.url}/api{path}",
-                    json=body,
-                    auth=tuple(self.login.split(":")),
-                    timeout=60,
-                    verify=False,  # Plain HTTP; this only saves loading the CA bundle.
-                )
-                return answer.status_code != 503 and [answer]
-
-        answer = until(attempt)[0].raise_for_status()
+        answer = httpx.request(
+            method,
+            f"{self.url}/api{path}",
+            json=body,
+            auth=tuple(self.login.split(":")),
+            timeout=60,
+            verify=False,  # Plain HTTP; this only saves loading the CA bundle.
+        ).raise_for_status()
         return answer.json() if answer.content else None
 
     def deployment(self, name):

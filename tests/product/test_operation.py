@@ -5,17 +5,17 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import httpx
 import psutil
 import pytest
-from playwright.sync_api import TimeoutError as BrowserTimeout
 
-from infra.files import is_locked
-from tests.product.driver import ENVIRONMENT, examples, launch, pid_of, processes_of, run
+from infra.files import is_locked, write_private
+from tests.product.driver import ENVIRONMENT, examples, launch, nwfed, pid_of, processes_of, run
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -29,6 +29,23 @@ def frozen(up, label):
         yield
     finally:
         os.kill(pid_of(up.folder, label), signal.SIGCONT)
+
+
+@contextmanager
+def edited(up, old, new):
+    config = up.folder / "nwfed.toml"
+    before = config.read_text()
+    write_private(config, before.replace(old, new, 1).encode())
+    try:
+        yield
+    finally:
+        write_private(config, before.encode())
+
+
+def growing_trees(up):
+    run_id = up.trigger("train/churn")
+    until(lambda: any("trees" in (a["description"] or "") for a in up.of_run("artifacts", run_id)))
+    return run_id
 
 
 def output(up, *command):
@@ -79,7 +96,7 @@ def test_a_second_run_of_a_study_waits_and_a_killed_one_ends_as_crashed(up):
     with frozen(up, "idm"):
         first = launch(up.folder, "run", "align", "churn")
         until(lambda: is_locked(up.folder / ".nwfed/coordinator/churn.study"))
-        (lock,) = (up.folder / ".nwfed/coordinator/running").iterdir()
+        (lock,) = filter(is_locked, (up.folder / ".nwfed/coordinator/running").iterdir())
         second = up.trigger("align/churn")
         until(lambda: any("Waiting for" in line["message"] for line in up.of_run("logs", second)))
         first.kill()
@@ -90,14 +107,8 @@ def test_a_second_run_of_a_study_waits_and_a_killed_one_ends_as_crashed(up):
 
 
 def test_cancelling_stops_the_work_at_the_participants(up):
-    config = up.folder / "nwfed.toml"
-    short = config.read_text()
-    config.write_text(short.replace("rounds = 4 ", "rounds = 500\npatience = 500 ", 1))
-    try:
-        run_id = up.trigger("train/churn")
-        until(
-            lambda: any("tree" in (a["description"] or "") for a in up.of_run("artifacts", run_id))
-        )
+    with edited(up, "rounds = 4 ", "rounds = 500\npatience = 500 "):
+        run_id = growing_trees(up)
         up.api("POST", f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
         until(lambda: up.state(run_id) == "CANCELLED")
         until(
@@ -107,18 +118,78 @@ def test_cancelling_stops_the_work_at_the_participants(up):
             ),
             seconds=20,  # An unwatched job would end by itself after 30.
         )
-    finally:
-        config.write_text(short)
 
 
-def test_the_files_schedule_comes_and_goes_with_its_line(up):
-    config = up.folder / "nwfed.toml"
-    before, head = config.read_text(), "[studies.quality_lab]\n"
-    config.write_text(before.replace(head, f'{head}schedule = "0 3 29 2 *"\n'))
-    (added,) = until(lambda: up.deployment("train/quality_lab")["schedules"])
-    assert added["schedule"]["cron"] == "0 3 29 2 *"
-    config.write_text(before)
-    until(lambda: not up.deployment("train/quality_lab")["schedules"], seconds=60)
+@pytest.mark.long
+def test_a_run_outlasts_a_silent_prefect(up):
+    with edited(up, "rounds = 4 ", "rounds = 500\npatience = 500 "):
+        run_id = growing_trees(up)
+        with frozen(up, "prefect"):
+            time.sleep(40)  # Longer than participants keep work that nobody watches.
+        until(lambda: up.state(run_id) != "RUNNING", seconds=500)
+    assert up.state(run_id) == "COMPLETED"
+
+
+def test_the_files_schedule_follows_its_line_and_leaves_the_uis_alone(up):
+    def crons():
+        return {s["slug"]: s["schedule"]["cron"] for s in up.api("GET", path)}
+
+    path = f"/deployments/{up.deployment('train/quality_lab')['id']}/schedules"
+    (by_hand,) = up.api("POST", path, [{"schedule": {"cron": "0 1 29 2 *"}}])
+    head = "[studies.quality_lab]\n"
+    with edited(up, head, f'{head}schedule = "0 2 29 2 *"\n'):
+        until(lambda: crons() == {None: "0 1 29 2 *", "nwfed-toml": "0 2 29 2 *"})
+        with edited(up, '"0 2 29', '"0 3 29'):
+            until(lambda: crons().get("nwfed-toml") == "0 3 29 2 *")
+    until(lambda: "nwfed-toml" not in crons(), seconds=60)
+    assert [schedule["id"] for schedule in up.api("GET", path)] == [by_hand["id"]]
+
+
+def test_deployments_go_with_their_study_unless_scheduled_in_the_ui(up):
+    def flows_of_the_study():
+        found = up.api("POST", "/deployments/filter", {"deployments": {"name": {"any_": ["two"]}}})
+        return {deployment["entrypoint"].rpartition(".")[2] for deployment in found}
+
+    study = '[studies.two]\nkind = "vertical"\ndatasets = ["core.usage", "shop.customers"]\n'
+    with edited(up, "[studies.churn]", f"{study}[studies.churn]"):
+        until(lambda: len(flows_of_the_study()) == 4)
+        path = f"/deployments/{up.deployment('align/two')['id']}/schedules"
+        up.api("POST", path, [{"schedule": {"cron": "0 3 29 2 *"}}])
+    until(lambda: flows_of_the_study() == {"align"}, seconds=60)
+
+
+def test_of_the_runs_that_a_schedule_missed_only_the_latest_is_made_up(up):
+    def overdue(day, *tags):
+        details = {"scheduled_time": f"2020-01-0{day}T00:00:00Z"}
+        state = {"type": "SCHEDULED", "state_details": details}
+        return up.trigger("audit/mapping-log", state=state, tags=tags)
+
+    runner = psutil.Process(pid_of(up.folder, "runner"))
+    runner.suspend()
+    runs = [overdue(1), *(overdue(day, "auto-scheduled") for day in (2, 3, 4))]
+    runner.kill()
+
+    until(lambda: up.state(runs[0]) == up.state(runs[3]) == "COMPLETED")
+    assert [up.state(run_id) for run_id in runs[1:3]] == ["CANCELLED", "CANCELLED"]
+
+
+def test_the_users_own_prefect_needs_its_login_and_stores_no_result(up):
+    own = f'[coordinator]\nprefect_url = "{up.url}/api"\n[idm]\n'
+    (up.folder / "own.toml").write_text(
+        (up.folder / "nwfed.toml").read_text().replace("[idm]\n", own)
+    )
+    command, storage = ("run", "align", "churn", "--config", "own.toml"), up.folder / "results"
+    refused = nwfed(up.folder, *command, status=2)
+    assert "answers 401; check the address, and the login" in refused.stderr
+
+    settings = {
+        "PREFECT_API_AUTH_STRING": up.login,
+        "PREFECT_RESULTS_PERSIST_BY_DEFAULT": "true",
+        "PREFECT_LOCAL_STORAGE_PATH": str(storage),
+    }
+    result = json.loads(nwfed(up.folder, *command, "--json", env=ENVIRONMENT | settings).stdout)
+    assert up.state(result["run_id"]) == "COMPLETED"
+    assert list(storage.rglob("*")) == []
 
 
 def test_the_audit_flow_leaves_its_checkpoint(up):
@@ -139,17 +210,14 @@ def test_a_schedule_from_the_ui_fires_and_survives_a_restart(up, browser):
     page.get_by_role("button", name="Login").click()
     page.wait_for_url("**/dashboard*")
 
-    def add_schedule():
-        page.goto(f"{up.url}/v2/deployments/deployment/{deployment}")
-        page.get_by_role("button", name="Schedule", exact=True).click()
-        page.get_by_role("textbox", name="Value").fill("15")
-        page.get_by_role("combobox", name="Interval").click()
-        page.get_by_role("option", name="Seconds").click()
-        with suppress(BrowserTimeout), page.expect_response("**/schedules", timeout=20_000):
-            page.get_by_role("button", name="Save").click()
-        return up.deployment("train/quality")["schedules"]
-
-    until(add_schedule)  # The UI does not retry the 503 that Prefect gives while SQLite is busy.
+    page.goto(f"{up.url}/v2/deployments/deployment/{deployment}")
+    page.get_by_role("button", name="Schedule", exact=True).click()
+    page.get_by_role("textbox", name="Value").fill("15")
+    page.get_by_role("combobox", name="Interval").click()
+    page.get_by_role("option", name="Seconds").click()
+    with page.expect_response("**/schedules") as saved:
+        page.get_by_role("button", name="Save").click()
+    (made,) = saved.value.json()
     completed = {
         "deployments": {"id": {"any_": [deployment]}},
         "flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}},
@@ -169,7 +237,7 @@ def test_a_schedule_from_the_ui_fires_and_survives_a_restart(up, browser):
     page.goto(f"{up.url}/v2/deployments/deployment/{deployment}")
     page.get_by_text("Every 15 seconds").first.wait_for()
     (schedule,) = up.deployment("train/quality")["schedules"]
-    assert schedule["active"]
+    assert (schedule["id"], schedule["active"]) == (made["id"], True)
     up.api("DELETE", f"/deployments/{deployment}/schedules/{schedule['id']}")
 
 

@@ -1,0 +1,52 @@
+"""What becomes of the runs that were waiting while no runner was up."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Cancelled, Scheduled
+
+from flows.orchestrator.deployments import OURS
+
+
+async def requeue_claimed(client: PrefectClient) -> None:
+    """The last runner had claimed these, but died before starting them."""
+    for run in await _runs(client, "PENDING"):
+        await client.set_flow_run_state(run.id, Scheduled(), force=True)
+
+
+async def skip_missed(client: PrefectClient) -> None:
+    """Prefect would run every time that a schedule missed. The latest does the work of all."""
+    overdue = await _runs(
+        client,
+        "SCHEDULED",
+        tags={"all_": ["auto-scheduled"]},
+        expected_start_time={"before_": datetime.now(UTC)},
+    )
+    kept = []
+    for run in overdue:
+        if (work := (run.deployment_id, run.parameters)) in kept:
+            skipped: Any = Cancelled(
+                name="Skipped", message="It was missed, and a later run is due."
+            )
+            await client.set_flow_run_state(run.id, skipped)
+        else:
+            kept.append(work)
+
+
+async def _runs(client: PrefectClient, state: str, **wanted: Any) -> list[FlowRun]:
+    """Latest first. Prefect answers at most 200 at a time."""
+    runs: list[FlowRun] = []
+    while page := await client.read_flow_runs(
+        flow_run_filter=FlowRunFilter.model_validate(
+            {"state": {"type": {"any_": [state]}}} | wanted
+        ),
+        deployment_filter=OURS,
+        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        offset=len(runs),
+    ):
+        runs += page
+    return runs
