@@ -7,14 +7,17 @@ import polars as pl
 
 from fl_metrics.horizontal import roster
 from idm import bindings
+from idm.registry.linking import TEMPORARY
 from infra.config.base import Task
 from infra.config.dataset import STABLE_TYPES, BindingsFile, Dataset, TableFile, fold
 from infra.config.mistakes import suggest
 from infra.config.project import Project
 from infra.data.aggregate import aggregate
+from infra.data.cells import as_text
+from infra.data.clocks import Clock, clock_of, require_same_clock
 from infra.data.dataset import KEY, load, merged, require_horizontal
 from infra.data.identifiers import explain
-from infra.data.labels import as_text, classes_of, one_spelling_each, task_of
+from infra.data.labels import classes_of, one_spelling_each, task_of
 from infra.data.table import read_table
 from infra.data.values import typed
 from infra.errors import InputError
@@ -34,6 +37,7 @@ class _Shape:
 
 
 Shapes = dict[str, _Shape]
+Clocks = dict[str, Clock]  # Of the bindings of each temporary type.
 
 
 class _Doubt(str):
@@ -51,16 +55,17 @@ class Finding:
 def inspect(project: Project) -> Iterator[Finding]:
     """Goes on after a fault, so that one pass shows them all."""
     shapes: Shapes = {}
+    clocks: Clocks = {}
     yield _finding("roles", _roles(project))
     known, is_complete = Known(), project.is_local(project.role(Kind.IDM))
     for entry in project.idm.bindings if is_complete else ():
         shown = str(entry.path).removeprefix(f"{project.path.parent}/")
-        yield (finding := _finding(f"bindings {shown}", _bindings(entry, known)))
+        yield (finding := _finding(f"bindings {shown}", _bindings(entry, known, clocks)))
         is_complete &= not finding.fault
     for member, participant in project.participants.items():
         for name, dataset in participant.datasets.items():
             key = f"{member}.{name}"
-            yield _finding(f"dataset {key}", _dataset(project, key, dataset, shapes))
+            yield _finding(f"dataset {key}", _dataset(project, key, dataset, shapes, clocks))
             if dataset.enrol and dataset.id:
                 if key in shapes and (ids := shapes[key].ids) is not None:
                     known.add(dataset.id.type, ids)
@@ -98,17 +103,22 @@ def _roles(project: Project) -> Iterator[str]:
         yield _Doubt("the file has no [studies.NAME], so there is nothing to run")
 
 
-def _bindings(entry: BindingsFile, known: Known) -> Iterator[str]:
+def _bindings(entry: BindingsFile, known: Known, clocks: Clocks) -> Iterator[str]:
     rows, names = 0, set[str]()
     for batch in bindings.changed([entry], set()):
         frame = batch.frame()
         known.bind(frame)
+        for kind in (kind for kind in TEMPORARY if kind in frame):
+            for clock in frame["clock"].filter(frame[kind].is_not_null()).drop_nulls().unique():
+                require_same_clock(kind, clock, clocks.setdefault(kind, clock))
         rows += frame.height
         names.update(frame.columns)
     yield f"{rows:,} rows of {', '.join(name for name in bindings.COLUMNS if name in names)}"
 
 
-def _dataset(project: Project, key: str, dataset: Dataset, shapes: Shapes) -> Iterator[str]:
+def _dataset(
+    project: Project, key: str, dataset: Dataset, shapes: Shapes, clocks: Clocks
+) -> Iterator[str]:
     if dataset.source:
         yield f"its rows arrive from {dataset.source.name}, and are checked then"
         return
@@ -121,9 +131,9 @@ def _dataset(project: Project, key: str, dataset: Dataset, shapes: Shapes) -> It
     yield from rows.notes
     width = max(map(len, rows.values.columns), default=0)
     for values in rows.values:
-        kind = rows.locations.get(values.name) or _kind(values)
+        what = rows.locations.get(values.name) or _kind(values)
         gaps = f", {values.null_count():,} missing" if values.has_nulls() else ""
-        yield f"{values.name:{width}}  {kind}{gaps}{' (label)' * (values.name == rows.label)}"
+        yield f"{values.name:{width}}  {what}{gaps}{' (label)' * (values.name == rows.label)}"
     if not rows.height:
         raise InputError(f"{dataset.path} has no rows")
     if rows.label and not rows.values[rows.label].count():
@@ -133,6 +143,9 @@ def _dataset(project: Project, key: str, dataset: Dataset, shapes: Shapes) -> It
         worst = max(rows.unusable, key=lambda problem: rows.unusable[problem])
         cause = explain(dataset.id.type, worst)
         raise InputError(f"under half of its identifiers can be used. Most often: {cause}")
+    if dataset.id and dataset.id.time and is_aligned:
+        kind = dataset.id.type
+        require_same_clock(kind, clock_of(key, rows.ids["time"]), clocks.get(kind))
     # Only the vault can tell whether two rows with one temporary identifier are one person's.
     is_lasting = dataset.id is not None and dataset.id.type in STABLE_TYPES
     if dataset.id and not is_lasting and not dataset.merges_rows:

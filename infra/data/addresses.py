@@ -44,16 +44,16 @@ def _without_dots(texts: pl.Series) -> pl.Series:
 
 
 def _expanded(texts: pl.Series) -> pl.Series:
-    texts = without(texts, ~texts.str.contains(f"^(?:{_GROUPS})?(?:::(?:{_GROUPS})?)?$"))
-
-    def padded(half: pl.Series) -> pl.Series:
-        groups = half.str.split(":").list.eval(pl.element().str.pad_start(4, "0"))
-        return groups.list.join("").set(half == "", "")
-
-    head, tail = map(padded, texts.str.splitn("::", 2).struct.unnest())
-    gap = 32 - head.str.len_bytes().cast(pl.Int32) - tail.str.len_bytes().cast(pl.Int32)
-    zeros = pl.select(pl.lit("0" * 32).str.head(pl.lit(gap))).to_series()
-    return (head + without(zeros, gap <= 0) + tail).zip_with(tail.is_not_null(), head)
+    text = pl.lit(texts).str
+    colons, is_short = text.count_matches(":", literal=True), text.contains("::", literal=True)
+    # :: stands for at least one group, so only at an end can it make an eighth colon.
+    fits = pl.when(is_short).then(colons <= 7 + text.contains("^:|:$")).otherwise(colons == 7)
+    valid = text.contains(f"^(?:{_GROUPS})?(?:::(?:{_GROUPS})?)?$") & fits
+    head, tail = texts.str.splitn("::", 2).struct.unnest()
+    gap = pl.lit(":" * 7).str.head(9 - colons.cast(pl.Int64))
+    whole = pl.select(pl.when(valid).then(pl.concat_str(head, gap, tail.fill_null(""))))[:, 0]
+    groups = whole.str.split_exact(":", 7).struct.unnest()
+    return groups.select(pl.concat_str(pl.all().str.pad_start(4, "0")))[:, 0]
 
 
 def _network(digits: pl.Series, lengths: pl.Series) -> pl.Series:

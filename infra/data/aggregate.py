@@ -1,5 +1,7 @@
 """Many rows for a subscriber become one. The key is whatever the identifiers were mapped to."""
 
+from collections import Counter
+
 import polars as pl
 
 from infra.config.dataset import Dataset, Function, fold
@@ -25,7 +27,10 @@ def aggregate(
     by_order = {"first", "last"} & {f for each in dataset.aggregate.values() for f in each}
     if time and (dataset.duplicates or by_order):
         frame = frame.sort(time, maintain_order=True)
-    columns = [each for name in names for each in results(frame[name], dataset)]
+    columns = [each for name in names for each in _results(frame[name], dataset)]
+    made = Counter(each.meta.output_name() for each in columns)
+    if twice := [name for name, count in made.items() if count > 1]:
+        raise InputError(f"aggregate makes the column {twice[0]!r}, which exists; exclude that one")
     rest = [] if dataset.duplicates else [name for name in names if not dataset.functions(name)]
     conflicts = [(pl.col(name).drop_nulls().n_unique() > 1).alias(f"\0{name}") for name in rest]
     merged = frame.group_by(key).agg(*columns, *conflicts)
@@ -38,7 +43,7 @@ def aggregate(
     return merged
 
 
-def results(values: pl.Series, dataset: Dataset) -> list[pl.Expr]:
+def _results(values: pl.Series, dataset: Dataset) -> list[pl.Expr]:
     """What a column becomes: `rsrp_mean` and `rsrp_min`, say. The label keeps its name."""
     name, functions = values.name, dataset.functions(values.name)
     if not functions:

@@ -1,6 +1,6 @@
 """Single columns as text: what counts as padding, and what as a missing value."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,9 +16,13 @@ Repair = Callable[[pl.Series], pl.Series]
 
 Item = TypeVar("Item")
 
+_SLICE = 2**17
+
 
 def as_text(values: pl.Series) -> pl.Series:
     """The text that the value has in a CSV file. 1 and 1.0 are both "1"; null stays null."""
+    if isinstance(values.dtype, pl.Duration):
+        values = values.dt.total_microseconds() / 1e6
     if values.dtype.is_float():
         return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if values.dtype.is_decimal():
@@ -28,10 +32,16 @@ def as_text(values: pl.Series) -> pl.Series:
 
 def cleaned(values: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:
     """Text without padding, and null for each spelling of a missing value."""
-    texts = as_text(values).str.strip_chars(PADDING)
-    words = {word.strip().lower() for word in missing}
-    short = texts.str.len_bytes() <= max(len(word.encode()) for word in words)
-    return amended(texts, short, lambda few: without(few, few.str.to_lowercase().is_in([*words])))
+    texts, words = as_text(values), [word.strip().lower() for word in missing]
+    longest = max(len(word.encode()) for word in words)
+
+    def clean(some: pl.Series) -> pl.Series:
+        some = some.str.strip_chars(PADDING)
+        short = some.str.len_bytes() <= longest
+        return amended(some, short, lambda few: without(few, few.str.to_lowercase().is_in(words)))
+
+    repeats = len(texts) > _SLICE and texts.head(2000).n_unique() < 200
+    return by_distinct(texts, clean) if repeats else by_slices(texts, clean)
 
 
 def without_words(values: pl.Series, words: list[str]) -> pl.Series:
@@ -67,12 +77,21 @@ def by_distinct(texts: pl.Series, repair: Repair) -> pl.Series:
     return texts.replace_strict(distinct, repaired, return_dtype=pl.String)
 
 
+def by_slices(values: pl.Series, work: Repair) -> pl.Series:
+    """For work that treats each value alone: on all cores, and with small intermediate results."""
+    starts = range(0, len(values) or 1, _SLICE)
+    parts = on_all_cores(lambda start: work(values.slice(start, _SLICE)), starts)
+    return pl.concat(parts, rechunk=False)
+
+
 def first(mask: pl.Series) -> int:
     """The position of the first row for which the mask holds."""
     return int(mask.arg_true()[0])
 
 
-def on_all_cores(work: Callable[[Item], pl.Series], items: Iterable[Item]) -> list[pl.Series]:
+def on_all_cores(work: Callable[[Item], pl.Series], items: Collection[Item]) -> list[pl.Series]:
     """Polars runs an operation on one column in one thread, but lets go of the GIL meanwhile."""
+    if len(items) < 2:
+        return list(map(work, items))
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))

@@ -12,7 +12,8 @@ import polars as pl
 from infra.errors import InputError
 
 Clock = Literal["local", "zoned"]
-SET_ZONE = 'such as time_zone = "Europe/Berlin" or "UTC"'
+_YEAR = 31_557_600 * 10**6
+_SET_ZONE = 'such as time_zone = "Europe/Berlin" or "UTC"'
 
 
 def is_local(times: pl.Series) -> bool:
@@ -20,8 +21,8 @@ def is_local(times: pl.Series) -> bool:
 
 
 def is_real(times: pl.Series) -> pl.Series:
-    """Databases write 1970 or earlier for no start and 9999 for no end, in no zone at all."""
-    return times.dt.epoch("d").is_between(2, 2_932_000)
+    """Years such as 1900 and 1970 stand for no start, and 2099 and 9999 for no end, in any zone."""
+    return times.dt.epoch("us").is_between(10 * _YEAR, 120 * _YEAR)
 
 
 def clock_of(name: str, *columns: pl.Series) -> Clock | None:
@@ -30,7 +31,7 @@ def clock_of(name: str, *columns: pl.Series) -> Clock | None:
     if len(local) > 1:
         raise InputError(
             f"{name}: some of its times have an offset and some do not; say where the latter "
-            f"are from, {SET_ZONE}"
+            f"are from, {_SET_ZONE}"
         )
     return None if not local else "local" if local.pop() else "zoned"
 
@@ -39,11 +40,11 @@ def require_same_clock(kind: str, rows: Clock | None, bindings: Clock | None) ->
     if (rows, bindings) == ("local", "zoned"):
         raise InputError(
             f"these times have no offset, but the zone of the bindings of {kind} is known, so a "
-            f"row could go to the wrong subscriber; give these times their zone, {SET_ZONE}"
+            f"row could go to the wrong subscriber; give these times their zone, {_SET_ZONE}"
         )
     if (rows, bindings) == ("zoned", "local"):
         raise InputError(
             f"the zone of these times is known, but the bindings of {kind} have no offset, so a "
             "row could go to the wrong subscriber; give those files their zone in `[idm] "
-            f"bindings`, {SET_ZONE}, and run `nwfed idm import --replace`"
+            f"bindings`, {_SET_ZONE}, and run `nwfed idm import --replace`"
         )

@@ -84,7 +84,9 @@ def tidy(name: str | None) -> str:
     return f"({name})" if name == "*" or (name[:1], name[-1:]) == ("^", "$") else name
 
 
-def under_header(cells: pl.LazyFrame, header: Header, request: Request) -> pl.DataFrame:
+def under_header(
+    cells: pl.LazyFrame, header: Header, request: Request, *, parse_all: bool = False
+) -> pl.DataFrame:
     """Names and numbers the rows of text below a header; drops what is not data among them."""
     names, places = header.names(request), cells.collect_schema().names()
     if len(places) < len(names):
@@ -100,9 +102,8 @@ def under_header(cells: pl.LazyFrame, header: Header, request: Request) -> pl.Da
     repeats = {place: pl.col(place).eq_missing(title) for place, title in titles.items() if title}
     doubt = (~_filled(probe) | repeats.get(probe, False)).alias("doubt")
     total = pl.col(places[0]).is_in(_TOTALS).alias("total")
-    frame = (
-        cells.select(*wanted, surplus, doubt, total).with_row_index(ROW, header.start + 1).collect()
-    )
+    chosen = cells.select(*wanted, surplus, doubt, total).with_row_index(ROW, header.start + 1)
+    frame = chosen.collect(optimizations=pl.QueryOptFlags(projection_pushdown=not parse_all))
     if frame["surplus"].any():
         raise InputError(
             f"{request.name}, row {frame[ROW][first(frame['surplus'])]}: there are more values "

@@ -12,12 +12,11 @@ import polars as pl
 
 from infra.config.dataset import IdSpelling, IdType
 from infra.data import addresses, phones
-from infra.data.cells import PADDING, amended, as_text, by_distinct, cleaned, on_all_cores, without
+from infra.data.cells import PADDING, amended, as_text, by_distinct, by_slices, cleaned, without
 from infra.errors import InputError
 
 PROBLEM = pl.Enum(["missing", "malformed", "spreadsheet", "national", "scope", "time"])
 MAX_LENGTH = 1024
-_SLICE = 2**17
 _USUAL = IdSpelling()
 _SCIENTIFIC = r"^[+-]?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,3}$"
 _WRAPPED = r"^[^0-9A-Za-z+(]|[^0-9A-Za-z]$|^[+0-9]+(?:[.,]0+$|[.,0-9]*[eE])"
@@ -40,14 +39,10 @@ def normalise(kind: IdType, values: pl.Series, spelling: IdSpelling = _USUAL) ->
         others = rule.repair(_unwrapped(others), spelling)
         return without(others, ~others.str.contains(pattern))
 
-    def respelt(start: int) -> pl.Series:
-        some = texts.slice(start, _SLICE)
+    def respelt(some: pl.Series) -> pl.Series:
         return amended(some, ~some.str.contains(pattern), repaired)
 
-    if kind in _WHOLE_COLUMN:
-        normal = repaired(texts)
-    else:
-        normal = pl.concat(on_all_cores(respelt, range(0, len(texts) or 1, _SLICE)), rechunk=True)
+    normal = repaired(texts) if kind in _WHOLE_COLUMN else by_slices(texts, respelt)
     normal = without(normal, normal.str.len_bytes() > MAX_LENGTH)
     problems = pl.Series(dtype=PROBLEM).clear(len(texts))
     if normal.has_nulls():

@@ -8,21 +8,21 @@ from infra.data.table import Table
 from infra.data.values import typed_column
 from infra.errors import InputError
 
-__all__ = ["as_text", "classes_of", "label_column", "meanings", "one_spelling_each", "task_of"]
-
 MAX_CLASSES = 100
 _FEW_WHOLE_NUMBERS = 10
 ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
-_ANSWERS = {"y": "Yes", "yes": "Yes", "n": "No", "no": "No"}
+_IN_FULL = {"y": "Yes", "yes": "Yes", "n": "No", "no": "No"}
 
 
 def label_column(table: Table, name: str) -> pl.Series:
     labels = typed_column(table, name)
     if labels.dtype != pl.String:
         return labels
-    if labels.unique().str.to_lowercase().is_in([*_ANSWERS]).all():
-        return by_distinct(labels, lambda answers: answers.str.to_lowercase().replace(_ANSWERS))
+    if labels.unique().str.to_lowercase().is_in([*_IN_FULL]).all():
+        return by_distinct(labels, lambda some: some.str.to_lowercase().replace(_IN_FULL))
     # Among named classes, "none" is one more, as in a fault label of none, minor and major.
+    if not labels.has_nulls():
+        return labels
     named = cleaned(table.column(name), table.missing - {"none"} | {*table.form.missing})
     return labels.zip_with(labels.is_not_null(), named)
 

@@ -9,7 +9,7 @@ from functools import cache
 
 import polars as pl
 
-from infra.data.cells import amended
+from infra.data.cells import amended, without
 
 
 def international(numbers: pl.Series, region: str | None) -> pl.Series:
@@ -51,7 +51,8 @@ def _with_country(numbers: pl.Series, region: str) -> pl.Series:
             captured = national.str.extract(f"^(?:{prefix})", re.compile(prefix).groups) != ""
             rewritten = national.str.replace(f"^(?:{prefix})", rule)
             rest = rewritten.zip_with(captured.fill_null(False), rest)
-        return national.zip_with(national.str.contains(valid) & ~rest.str.contains(valid), rest)
+        if_valid = without(rest, ~national.str.contains(valid))
+        return national.zip_with(~if_valid.str.contains(valid).fill_null(True), rest)
 
     def without_code(both: pl.Series) -> pl.Series:
         rest = both.str.slice(len(code))

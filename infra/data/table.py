@@ -1,9 +1,7 @@
 """The one reader: files, globs and pushed batches as a table that knows where each row is from."""
 
 import difflib
-import gzip
-import io
-import zlib
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,8 +13,10 @@ from typing import Self
 import polars as pl
 
 from infra.config.dataset import TableFormat, fold
-from infra.data import formats, limits
+from infra.data import limits
 from infra.data.cells import MISSING, as_text
+from infra.data.formats import delimited, json_lines, parquet, workbook
+from infra.data.formats.text import unpacked
 from infra.data.header import ROW, Request
 from infra.data.limits import within
 from infra.errors import InputError
@@ -26,12 +26,12 @@ _PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _JSON = (".jsonl", ".ndjson", ".json")
 _BATCH_READERS = {
-    "text/csv": formats.delimited,
-    "text/tab-separated-values": formats.delimited,
-    "application/json": formats.json_lines,
-    "application/jsonl": formats.json_lines,
-    "application/x-ndjson": formats.json_lines,
-    "application/vnd.apache.parquet": formats.parquet,
+    "text/csv": delimited.read,
+    "text/tab-separated-values": delimited.read,
+    "application/json": json_lines.read,
+    "application/jsonl": json_lines.read,
+    "application/x-ndjson": json_lines.read,
+    "application/vnd.apache.parquet": parquet.read,
 }
 
 
@@ -104,8 +104,11 @@ def files(pattern: Path) -> list[Path]:
         found = sorted(root.glob(str(pattern.absolute().relative_to(root))))
     except ValueError:
         raise InputError(f"{pattern}: ** must stand alone, as in data/**/*.csv") from None
-    # Editors and spreadsheets leave lock files beside the one that is open.
-    if paths := [p for p in found if p.is_file() and not p.name.startswith((".", "~$"))]:
+    # Editors leave lock files beside the one that is open, and copies in hidden folders.
+    shown = (
+        p for p in found if not re.search(r"(?:^|/)(?:\.|~\$)", p.relative_to(root).as_posix())
+    )
+    if paths := [path for path in shown if path.is_file()]:
         return paths
     raise InputError(f"{pattern}: there is no such file")
 
@@ -135,43 +138,31 @@ def parse_table(
             cause="UNSUPPORTED_MEDIA_TYPE",
         )
     part = reader(
-        _unpacked(content, limits.MAX_BATCH_BYTES, name), Request(name, form, expect, False)
+        unpacked(content, limits.MAX_BATCH_BYTES, name), Request(name, form, expect, False)
     )
-    return _joined(name, {name: part}, form, expect, reader is formats.delimited)
+    return _joined(name, {name: part}, form, expect, reader is delimited.read)
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(r"\.(?:gz|gzip|snappy)$", "", path.name.lower())).suffix
 
 
 def _read(path: Path, request: Request) -> pl.DataFrame:
     suffix = _suffix(path)
     try:
         if suffix in _PARQUET:
-            return formats.parquet(path, request)
+            return parquet.read(path, request)
         if suffix in _WORKBOOK:
-            return formats.workbook(path, request)
-        if suffix in (".xls", ".ods", ".zip"):
+            return workbook.read(path, request)
+        if suffix in (".xls", ".xlsb", ".ods"):
             raise InputError(f"{path}: {suffix} files are not read; save the table as xlsx or CSV")
+        if suffix in (".zip", ".7z", ".zst", ".bz2", ".xz", ".tar", ".tgz"):
+            raise InputError(f"{path}: {suffix} files are not read; unpack it, or use gzip")
         within(path.stat().st_size, limits.MAX_FILE_BYTES, "bytes", request.name)
-        content = _unpacked(path.read_bytes(), limits.MAX_FILE_BYTES, request.name)
+        content = unpacked(path.read_bytes(), limits.MAX_FILE_BYTES, request.name)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or 'it cannot be read'}") from None
-    return (formats.json_lines if suffix in _JSON else formats.delimited)(content, request)
-
-
-def _unpacked(content: bytes, limit: int, name: str) -> bytes:
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    unpacked = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(content)) as stream:
-            while piece := stream.read(2**24):
-                within(unpacked.tell() + len(piece), limit, "bytes unpacked", name)
-                unpacked.write(piece)
-    except (OSError, EOFError, zlib.error):
-        raise InputError(f"{name} is not a whole gzip file") from None
-    return unpacked.getvalue()
+    return (json_lines.read if suffix in _JSON else delimited.read)(content, request)
 
 
 def _joined(

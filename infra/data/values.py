@@ -1,5 +1,6 @@
 """Columns of text as numbers, booleans, dates or categories."""
 
+import re
 from collections.abc import Iterable
 
 import polars as pl
@@ -9,9 +10,11 @@ from infra.data.cells import (
     amended,
     as_text,
     by_distinct,
+    by_slices,
     cleaned,
     first,
     on_all_cores,
+    without,
     without_words,
 )
 from infra.data.table import Table
@@ -28,12 +31,13 @@ _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 _WITH_POINT = rf"^[+-]?(?:[0-9]*|{_GROUPED.format(',')})(?:\.[0-9]*)?{_EXPONENT}$"
 _WITH_COMMA = rf"^[+-]?(?:[0-9]*|{_GROUPED.format('.')})(?:,[0-9]*)?{_EXPONENT}$"
 _EITHER = "^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+(?:\.00?)?")
 _DURATION = r"^([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"
 
 
 def typed(table: Table, names: Iterable[str]) -> pl.DataFrame:
     """Int64, Float64, Boolean or String columns. Dates are days since 1970, durations seconds."""
-    return pl.DataFrame(on_all_cores(lambda name: typed_column(table, name), names))
+    return pl.DataFrame(on_all_cores(lambda name: typed_column(table, name), [*names]))
 
 
 def typed_column(table: Table, name: str) -> pl.Series:
@@ -44,8 +48,6 @@ def typed_column(table: Table, name: str) -> pl.Series:
         return values
     if isinstance(values.dtype, pl.Datetime | pl.Date):
         return _days(table, name)
-    if isinstance(values.dtype, pl.Duration):
-        return values.dt.total_microseconds() / 1e6
     numbers = values if values.dtype.is_numeric() else _plain_numbers(as_text(values), table)
     if numbers is None:
         return _interpreted(cleaned(values), table)
@@ -53,15 +55,31 @@ def typed_column(table: Table, name: str) -> pl.Series:
 
 
 def _plain_numbers(texts: pl.Series, table: Table) -> pl.Series | None:
-    """The column if every value is a number as programs write them."""
-    for dtype in (pl.Int64, pl.Float64):
-        if texts.head(_SAMPLE).cast(dtype, strict=False).count() < texts.head(_SAMPLE).count():
-            continue
-        numbers = texts.cast(dtype, strict=False)
-        if numbers.count() == texts.count():
-            in_doubt = dtype == pl.Float64 and table.is_text and _points_may_group(texts, table)
-            return None if in_doubt else numbers
+    """The column if every value is missing or a number as programs write them."""
+    head = texts.head(_SAMPLE)
+    has_commas = table.form.decimal != "." and head.str.contains(",", literal=True).any()
+    mark = "," if has_commas and _marks(cleaned(head)) == {","} else "."
+    for dtype in (pl.Int64(), pl.Float64()):
+        if (
+            _cast(head, dtype, mark) is not None
+            and (numbers := _cast(texts, dtype, mark)) is not None
+        ):
+            in_doubt = dtype == pl.Float64 and mark == "." and table.is_text
+            return None if in_doubt and _points_may_group(texts, table) else numbers
     return None
+
+
+def _cast(texts: pl.Series, dtype: pl.DataType, mark: str) -> pl.Series | None:
+    def parsed(some: pl.Series) -> pl.Series:
+        if mark == ",":  # A point then groups thousands, which is not plain.
+            some = without(some, some.str.contains(".", literal=True))
+            some = some.str.replace(",", ".", literal=True)
+        return some.cast(dtype, strict=False)
+
+    numbers = by_slices(texts, parsed)
+    if numbers.count() < texts.count() and cleaned(texts.filter(numbers.is_null())).count():
+        return None
+    return numbers
 
 
 def _points_may_group(texts: pl.Series, table: Table) -> bool:
@@ -72,6 +90,9 @@ def _points_may_group(texts: pl.Series, table: Table) -> bool:
 
 
 def _finite(numbers: pl.Series, table: Table) -> pl.Series:
+    # -999 stands for a missing value also where it is written -999.0.
+    for code in filter(_WHOLE_NUMBER.fullmatch, table.form.missing):
+        numbers = without(numbers, numbers.cast(pl.Float64) == float(code))
     if numbers.dtype.is_integer():
         whole = numbers.cast(pl.Int64, strict=False)
         if whole.count() == numbers.count():

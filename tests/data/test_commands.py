@@ -142,6 +142,22 @@ def test_check_warns_of_a_run_that_would_find_nobody(joined, capsys, old, new, w
     assert warning in shown and "ready to run" not in shown
 
 
+@pytest.mark.parametrize("bound", ["", "Z"])
+@pytest.mark.parametrize("seen", ["", "+01:00"])
+def test_check_refuses_local_times_against_zoned_ones(joined, bound, seen):
+    for name, column, time in (("rnti.csv", "valid_from", bound), ("radio.csv", "ts", seen)):
+        rows = pl.read_csv(path := joined.with_name(name), infer_schema=False)
+        rows.with_columns(pl.lit(f"2026-03-01 08:00{time}").alias(column)).write_csv(path)
+    if bool(bound) != bool(seen):
+        with pytest.raises(InputError, match=r"dataset ran\.d: .*wrong subscriber.*time_zone ="):
+            check(config=joined)
+        old, new = "datasets.d.dup", 'datasets.d.time_zone = "UTC"\ndatasets.d.dup'
+        if seen:
+            old, new = '"rnti.csv"', '{ path = "rnti.csv", time_zone = "UTC" }'
+        joined.write_text(joined.read_text().replace(old, new))
+    check(config=joined)
+
+
 def test_check_counts_enrolled_identifiers_as_known(joined, capsys):
     text = joined.read_text().replace('"people.csv", "rnti.csv"', "").replace('"ran.d", ', "")
     text = text.replace('"shop.csv"', '"usage.csv"').replace(', region = "DE"', "")

@@ -225,3 +225,9 @@ def test_the_repeated_identifiers_of_a_public_set_do_not_multiply(shared):
 def test_keys_that_contradict_each_other_are_refused(keys, cause):
     with pytest.raises(ValidationError, match=cause):
         dataset(**keys)
+
+
+def test_a_merged_column_cannot_take_the_name_of_another():
+    frame = pl.DataFrame({"key": [1], "x": [2], "x_mean": [3]})
+    with pytest.raises(InputError, match="'x_mean', which exists"):
+        aggregate(frame, "key", dataset(id=APP, aggregate={"x": "mean"}, duplicates="last"))

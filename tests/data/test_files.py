@@ -2,9 +2,9 @@ import gzip
 import io
 import json
 import random
-import re
 import traceback
-from datetime import UTC, datetime, timedelta, timezone
+import zlib
+from datetime import UTC, datetime, time, timedelta
 
 import polars as pl
 import pytest
@@ -13,7 +13,7 @@ import xlsxwriter
 from infra.config.dataset import Dataset, TableFormat
 from infra.data import limits
 from infra.data.dataset import load
-from infra.data.table import Table, parse_table, read_table
+from infra.data.table import parse_table, read_table
 from infra.data.times import times
 from infra.data.values import typed
 from infra.errors import InputError
@@ -77,6 +77,7 @@ FORMS = {
     "case.csv": CLEAN.replace("imsi,", "IMSI,").replace("churn", "Churn").replace("Yes", "YES"),
     "blank-rows.csv": "\n" + CLEAN.replace("Yes\n", "Yes\n\n,,,\n  \n") + "\n\n",
     "title.csv": 'Customers, as exported\n"Made:",2026-03-01,,\n\n' + CLEAN,
+    "cr-in-title.csv": "Customers\ras exported\n" + CLEAN,
     "excel-hint.csv": "sep=;\n" + joined(";"),
     "trailing.csv": CLEAN.replace("\n", ",\n"),
     "index.csv": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
@@ -93,6 +94,7 @@ FORMS = {
     "lines.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS)),
     "array.json": json.dumps(RECORDS, indent=2),
     "typed.parquet": parquet(pl.read_csv(CLEAN.encode(), schema_overrides={"imsi": pl.String})),
+    "pandas.parquet.gzip": parquet(pl.DataFrame(RECORDS)),
     "bytes.parquet": parquet(
         pl.DataFrame(RECORDS).cast({"imsi": pl.Binary, "plan": pl.Categorical})
     ),
@@ -116,7 +118,9 @@ def test_a_glob_joins_files_of_any_form_and_remembers_where_each_row_was(tmp_pat
         write(folder, name, FORMS[name])
     write(folder, "~$open.xlsx", b"lock")
     write(folder, "empty.csv", b"")
-    table = read_table(folder / "*", expect=["imsi"])
+    (folder / ".ipynb_checkpoints").mkdir()
+    write(folder, ".ipynb_checkpoints/copy.csv", CLEAN)
+    table = read_table(folder / "**/*", expect=["imsi"])
     assert typed(table, ["spend"])["spend"].to_list() == [1234.5, None, 0.25] * 3
     assert table.where(3) == f"{folder / 'title.csv'}, row 5"
     write(folder, "short.csv", "imsi,spend,plan\n1,2,3\n")
@@ -136,6 +140,42 @@ def test_a_row_longer_than_the_header_is_never_shifted(tmp_path, only):
     shown = refusal(lambda: read_table(path, expect=["a"], only=only))
     assert "row 502: there are more values than the 2 names" in shown
     assert read_table(path, TableFormat(columns=["x", "y"])).frame.row(-1) == ("3", "4")
+
+
+def test_stray_quotes_in_a_column_that_is_not_used_swallow_no_rows(tmp_path):
+    path = write(tmp_path, "a.csv", 'a,b,c\n1,"5 x,1\n2,y,2\n3,"7 z,3\n4,w,4\n')
+    assert "quote" in refusal(lambda: read_table(path, expect=["a"], only=True))
+
+
+def test_text_that_starts_as_a_zlib_stream_does_is_still_text(tmp_path):
+    assert read_table(write(tmp_path, "a.csv", "x^2,b\n1,2\n")).frame.rows() == [("1", "2")]
+
+
+def test_a_key_that_first_appears_late_in_json_lines_is_a_column(tmp_path):
+    usual = json.dumps({"a": 'say "b": NaN,'}) + "\n"
+    path = write(tmp_path, "a.jsonl", usual * 500 + '{"A":"x", "b":2}\n' + usual)
+    frame = read_table(path).frame
+    assert frame.columns == ["a", "b"]
+    assert frame.tail(2).rows() == [("x", "2"), ('say "b": NaN,', None)]
+
+
+def test_a_time_of_day_or_duration_is_seconds_in_every_format(tmp_path):
+    rows = [["at", "talk"], [time(1, 2, 3), timedelta(hours=36)], [time(0), timedelta(seconds=5)]]
+    frame = pl.DataFrame(rows[1:], schema=rows[0], orient="row")
+    for name, content in {"a.xlsx": workbook({"A": rows}), "a.parquet": parquet(frame)}.items():
+        table = read_table(write(tmp_path, name, content), TableFormat(missing="x"))
+        assert typed(table, rows[0]).rows() == [(3723, 129_600), (0, 5)]
+
+
+def test_a_database_s_infinity_is_the_end_of_the_calendar(tmp_path):
+    never = {
+        "time": pl.Series([2**63 - 1]).cast(pl.Datetime("us")),
+        "zoned": pl.Series([2**63 - 1]).cast(pl.Datetime("ms", "Asia/Tokyo")),
+        "date": pl.Series([2**31 - 1], dtype=pl.Int32).cast(pl.Date),
+    }
+    path = write(tmp_path, "a.parquet", parquet(pl.DataFrame(never)))
+    table = read_table(path, TableFormat(time_zone="Europe/Berlin"))
+    assert [times(table, name).dt.year().item() for name in never] == [9999] * 3
 
 
 def test_durations_are_seconds_and_not_taken_for_identifiers(tmp_path):
@@ -179,7 +219,7 @@ def test_a_workbook_keeps_every_digit_that_it_has(tmp_path):
         [262011234567890, 1.5e-12, 2.6e17, moment.replace(tzinfo=None)],
     ]
     path = write(tmp_path, "a.xlsx", workbook({"A": [*rows, ["001010000000001", 1.234, 7]]}))
-    table = read_table(path, TableFormat(decimal=","))
+    table = read_table(path, TableFormat(decimal=",", time_zone="UTC"))
     assert table.frame["imsi"].to_list() == ["262011234567890", "001010000000001"]
     assert typed(table, ["x"])["x"].to_list() == [1.5e-12, 1.234]
     assert times(table, "at").to_list() == [moment, None]
@@ -212,6 +252,10 @@ CANARY = "001019876543210"
         ("a.csv", "\n\n", "is empty"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
         ("a.jsonl", f'{{"imsi": 1}}\n{{"imsi": "{CANARY}\n', "line 2"),
+        ("a.jsonl", zlib.compress(b'{"imsi": 1}'), "not utf-8"),
+        ("a.jsonl", f'{{"imsi": 1, "x": {{"y": "{CANARY}"}}}}', "lists, records or bytes"),
+        ("a.jsonl", "{}", "no column 'imsi'"),
+        ("a.csv.zst", CANARY, "unpack it"),
         ("a.parquet", CANARY, "not a whole Parquet"),
         ("a.parquet", parquet(pl.DataFrame({"imsi": [[CANARY]]})), "lists, records or bytes"),
         ("a.xlsx", CANARY, "not a whole xlsx"),
@@ -233,6 +277,7 @@ def test_a_broken_file_is_refused_by_cause_and_never_quoted(tmp_path, name, cont
         ("MAX_COLUMNS", "lines.jsonl"),
         ("MAX_FILE_BYTES", "clean.csv"),
         ("MAX_WORKBOOK_BYTES", "book.xlsx"),
+        ("MAX_SHEET_CELLS", "book.xlsx"),
     ],
 )
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit, name):
@@ -254,53 +299,6 @@ def test_a_batch_is_read_like_a_file_but_within_less_room(monkeypatch):
     assert "limit" in refusal(lambda: parse_table(gzip.compress(b"1\n" * 501), "text/csv"))
 
 
-def instants(texts, **form):
-    return times(Table.of(pl.DataFrame({"at": texts}), TableFormat(**form)), "at").to_list()
-
-
-def test_the_usual_spellings_of_a_time_are_one_instant():
-    moment = datetime(2026, 3, 14, 13, 5, tzinfo=UTC)
-    local = [
-        "2026-03-14T14:05:00", "2026-03-14 14:05", "2026/3/14 14:05:00,000", "14.03.2026 14:05",
-        "14.3.26, 14:05:00", "14/03/2026 2:05 PM", "14 Mar 2026 14:05", "14-MAR-26 14:05:00",
-        "March 14, 2026 2:05:00 pm", "20260314140500", " 2026-03-14  14:05:00.000000000 ",
-    ]  # fmt: skip
-    absolute = [
-        "2026-03-14T13:05:00Z", "2026-03-14 15:05:00+02:00", "2026-03-14 08:05:00 -0500",
-        "2026-03-14 13:05:00 UTC", "Sat, 14 Mar 2026 13:05:00 GMT", "20260314T130500Z",
-        *(str(int(moment.timestamp()) * 1000**power) for power in range(4)),
-    ]  # fmt: skip
-    every = local + absolute
-    assert instants([*every, "n/a"], time_zone="Europe/Berlin") == [moment] * len(every) + [None]
-    assert instants(["46095.586805556"], time_zone="Europe/Berlin") == [moment]
-    assert instants([int(moment.timestamp())]) == instants([moment]) == [moment]
-    assert instants(["2026-03-14", "20260314", "3/14/26"]) == [moment.replace(hour=0, minute=0)] * 3
-
-
-def test_times_with_any_offset_and_precision_agree_with_the_standard_library():
-    chance, truth, texts = random.Random(5), [], []
-    for _ in range(2000):
-        zone = timezone(timedelta(minutes=30 * chance.randrange(-4, 5)))
-        moment = datetime.fromtimestamp(chance.uniform(1e9, 2e9), zone)
-        precision = chance.choice(["minutes", "seconds", "milliseconds", "microseconds"])
-        text = moment.isoformat(chance.choice("T "), precision)
-        truth.append(datetime.fromisoformat(text))
-        text = text.replace("+00:00", chance.choice(["Z", "", "+00"]))
-        texts.append(re.sub(r"([+-]\d\d):(\d\d)$", chance.choice([r"\1\2", r"\1:\2"]), text))
-    assert instants(texts) == truth
-
-
-def test_day_or_month_first_is_proved_or_asked_for():
-    assert "day_first" in refusal(lambda: instants(["01/02/2026"]))
-    assert "day_first" in refusal(lambda: instants(["13/02/2026", "02/13/2026"]))
-    assert instants(["01/02/2026"], day_first=True)[0].month == 2
-    assert instants(["01/02/2026", "01/13/2026"])[0].month == 1
-
-
-def test_a_time_that_a_clock_change_repeats_is_not_guessed():
-    assert "row 1" in refusal(lambda: instants(["2026-10-25 02:30"], time_zone="Europe/Berlin"))
-
-
 def numbers(text, **form):
     return typed(parse_table(text.encode(), "text/csv", TableFormat(**form)), ["x"])["x"].to_list()
 
@@ -314,6 +312,16 @@ def test_a_mark_before_three_digits_is_proved_or_asked_for():
     assert numbers("x,y\n1.234,a\n") == [1.234]
 
 
+@pytest.mark.parametrize(
+    ("usual", "late", "value"),
+    [("0,5", "1.234", 1234), ("0,5", "1.5", 1.5), ("0,5", " NA", None), ("7", "2.5", 2.5)],
+)
+def test_a_spelling_that_first_appears_late_is_read_as_such(monkeypatch, usual, late, value):
+    monkeypatch.setattr("infra.data.cells._SLICE", 1000)
+    found = numbers("x;y\n" + f"{usual};a\n" * 2500 + f"{late};a\n")
+    assert found == [float(usual.replace(",", "."))] * 2500 + [value]
+
+
 def test_other_spellings_of_numbers_and_of_missing_values():
     assert numbers("x;y\n\u22125;a\n(7);a\n1'000;a\n12 %;a\n1e3;a\n-;a\n") == [
         -5,
@@ -324,6 +332,7 @@ def test_other_spellings_of_numbers_and_of_missing_values():
         None,
     ]
     assert numbers("x\n-999\nunknown\n4\n", missing=["-999", "unknown"]) == [None, None, 4]
+    assert numbers("x\n-999.0\n4.5\n", missing=["-999"]) == [None, 4.5]
     assert numbers("x\n007\n", categories=["x"]) == ["007"]
     assert numbers("x\n" + "0\n1\n3+\n" * 5) == ["0", "1", "3+"] * 5
     assert numbers("x\nGold\nGOLD\nGold\n") == ["Gold"] * 3

@@ -201,6 +201,6 @@ def test_any_text_is_normalised_for_good_or_given_a_reason(kind):
 def test_a_long_column_keeps_its_order_across_slices(monkeypatch):
     given = pl.Series("id", ["001010000000001", None, "x", "IMSI-001010000000002", "1E+14"] * 3)
     whole = normalise("supi", given)
-    monkeypatch.setattr("infra.data.identifiers._SLICE", 2)
+    monkeypatch.setattr("infra.data.cells._SLICE", 2)
     assert normalise("supi", given).equals(whole)
     assert whole["problem"].to_list()[:5] == [None, "missing", "malformed", None, "spreadsheet"]
