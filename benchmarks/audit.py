@@ -1,32 +1,35 @@
-"""The `nwfed audit` commands on a long log, each timed from its start to its exit.
+"""The `nwfed audit` commands on a log and on one ten times as long, each from start to exit.
 
-python -m benchmarks.audit [--size 1000000] [--keep FOLDER]
+python -m benchmarks.audit [--size 100000]
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sqlalchemy import insert
 
-from benchmarks.measure import measured, print_table
-from benchmarks.vault import site
+from benchmarks.measure import Measurement, measured, print_table
+from benchmarks.vault import serving, site, supis
 from flows.supervisor import running
 from idm.audit import chain, log
 from idm.storage import schema
 from idm.storage.store import Premises, Store
+from idm.storage.usage import Usage
+from infra.config.project import Project
 from infra.roles import Kind
 
+SUBSCRIBERS = supis(np.arange(10_000))
 COMMANDS = (
     "list --run run-7",
     "list --outcome refused --format csv",
     "list --format csv",
+    f"subject {SUBSCRIBERS[7]}",
     "verify",
     "export -o log.jsonl",
     "verify --log log.jsonl --public-key .nwfed/idm/audit.pub",
@@ -34,7 +37,7 @@ COMMANDS = (
 )
 
 
-def records(store: Store, size: int) -> Iterator[chain.Record]:
+def records(store: Store, size: int) -> Iterator[dict[str, Any]]:
     """A year of mappings, twenty a run, of which one in a hundred is refused."""
     random, head = np.random.default_rng(), store.checkpoint()
     previous, began = head.hash, datetime.now(UTC) - timedelta(days=365)
@@ -50,33 +53,49 @@ def records(store: Store, size: int) -> Iterator[chain.Record]:
         when = log.timestamp(began + timedelta(days=day))
         fields = (head.seq + number + 1, when, caller, *what, *result)
         yield (record := chain.link(store.keys.signer, fields, previous))
-        previous = record[-1]
+        previous = record["hash"]
+
+
+def extend(project: Project, size: int) -> None:
+    """Each record is of a request that held twenty of the subscribers."""
+    premises, random = Premises(project), np.random.default_rng()
+    with premises.occupied() as engine:
+        written = records(store := Store(premises, engine), size)
+        while batch := list(islice(written, 20_000)):
+            asked = random.integers(0, len(SUBSCRIBERS), (len(batch), 20))
+            with engine.begin() as connection:
+                connection.execute(insert(schema.records), batch)
+                requests = dict(zip((record["seq"] for record in batch), asked, strict=True))
+                Usage(connection, store.keys.sealer).add(requests)
+
+
+def timed(project: Project, command: str) -> Measurement:
+    line = [sys.executable, "-m", "flows", "audit", *command.split()]
+    with measured() as result:
+        subprocess.run(line, cwd=project.path.parent, check=True, stdout=subprocess.DEVNULL)
+    return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=1_000_000)
-    parser.add_argument("--keep", type=Path, help="a folder for a copy of the report")
-    arguments, rows = parser.parse_args(), []
+    parser.add_argument("--size", type=int, default=100_000)
+    size, results = parser.parse_args().size, []
     with site() as project:
-        premises, folder = Premises(project), project.path.parent
-        with premises.occupied() as engine:
-            written = records(Store(premises, engine), arguments.size)
-            while batch := [
-                dict(zip(chain.COLUMNS, r, strict=True)) for r in islice(written, 20_000)
-            ]:
-                with engine.begin() as connection:
-                    connection.execute(insert(schema.records), batch)
-        with running(project, [project.role(Kind.IDM)]):
-            for command in COMMANDS:
-                line = [sys.executable, "-m", "flows", "audit", *command.split()]
-                with measured() as result:
-                    subprocess.run(line, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-                rows.append((f"`{command}`", result.seconds, result.peak_gb))
-        print_table((f"`nwfed audit` on {arguments.size:,} records", "Seconds", "Peak GB"), rows)
-        print(f"The report holds {(folder / 'audit.html').stat().st_size / 1e6:.1f} MB.")
-        if arguments.keep:
-            shutil.copy(folder / "audit.html", arguments.keep)
+        with serving(project) as (_, core):
+            core.enrol("bench", "supi", SUBSCRIBERS.to_frame())
+        for more in (size, 9 * size):
+            extend(project, more)
+            with running(project, [project.role(Kind.IDM)]):
+                results.append([timed(project, command) for command in COMMANDS])
+        report = (project.path.parent / "audit.html").stat().st_size
+    print_table(
+        ("`nwfed audit`", f"Seconds, {size:,} records", f"Seconds, {10 * size:,}", "Peak GB"),
+        (
+            (f"`{command}`", small.seconds, large.seconds, large.peak_gb)
+            for command, small, large in zip(COMMANDS, *results, strict=True)
+        ),
+    )
+    print(f"The larger report holds {report / 1e6:.1f} MB.")
 
 
 if __name__ == "__main__":

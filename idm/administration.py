@@ -9,7 +9,7 @@ import polars as pl
 from sqlalchemy import delete, insert, select
 
 from idm import bindings
-from idm.audit import log
+from idm.audit import queries
 from idm.audit.log import Call
 from idm.messages import (
     Erased,
@@ -23,6 +23,7 @@ from idm.registry.linking import link
 from idm.registry.registry import now
 from idm.storage import schema
 from idm.storage.store import Work
+from idm.storage.usage import Usage
 from idm.vault import Vault
 from infra.config.dataset import STABLE_TYPES, IdSpelling
 from infra.data.identifiers import explain, normalise, scopes
@@ -92,14 +93,17 @@ def _earlier_tombstones(work: Work) -> pl.DataFrame:
     return pl.concat(work.keys.sealer.open_frame(f"erasure {name}", each) for name, each in rows)
 
 
-def subject(vault: Vault, call: Call, wanted: Identifier) -> pl.DataFrame:
-    """The records of the requests that this subscriber was in."""
+def subject(vault: Vault, call: Call, wanted: Identifier) -> bytes:
+    """The records of the requests that this subscriber was in, as JSON lines."""
     with vault.store.transaction(call) as work:
         vault.charge(work, call, 1)
-        owners, _ = _find(work, [wanted])
-        numbers = work.usage.records_of(work.registry.subscribers.absorbed_by(owners))
-        work.subscribers, work.entry.counts = owners, {"records": len(numbers)}
-        return log.numbered(work.connection, numbers)
+        work.subscribers, _ = _find(work, [wanted])
+        members = work.registry.subscribers.absorbed_by(work.subscribers)
+        work.entry.counts = {"subscribers": len(work.subscribers)}
+        newest = vault.store.checkpoint().seq
+    with snapshot(vault.store.engine) as connection:  # This is long, so others go on meanwhile.
+        numbers = Usage(connection, work.keys.sealer).records_of(members)
+        return queries.numbered(connection, [seq for seq in numbers if seq <= newest])
 
 
 def _find(work: Work, wanted: list[Identifier]) -> tuple[Integers, pl.DataFrame]:

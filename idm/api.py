@@ -88,8 +88,7 @@ def open_attempt(study: str, call: Coordinator, vault: Held) -> Attempt:
 
 @routes.delete("/attempts/{attempt}", status_code=204)
 def close_attempt(study: str, attempt: str, call: Coordinator, vault: Held) -> None:
-    with vault.store.lock:
-        vault.attempts.close(study, attempt)
+    vault.attempts.close(study, attempt)
 
 
 @routes.post("/subscribers", **_binary(ARROW))

@@ -44,14 +44,14 @@ class OpenAttempt:
 
 
 class Attempts:
-    """Used under the store's lock."""
-
     def __init__(self) -> None:
         self._open: dict[str, OpenAttempt] = {}
 
     def open(self, study: str, key_version: int) -> str:
         oldest = time.monotonic() - _LIFE_SECONDS
-        self._open = {name: each for name, each in self._open.items() if each.opened > oldest}
+        for name, each in self._open.copy().items():
+            if each.opened < oldest:
+                self.close(each.study, name)
         self._open[name := secrets.token_hex(12)] = OpenAttempt(study, key_version)
         return name
 
@@ -65,8 +65,8 @@ class Attempts:
         return attempt
 
     def close(self, study: str, name: str) -> None:
-        if name in self._open and self._open[name].study == study:
-            del self._open[name]
+        if (attempt := self._open.get(name)) and attempt.study == study:
+            self._open.pop(name, None)
 
     def close_all(self) -> None:
         self._open = {}

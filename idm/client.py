@@ -4,40 +4,31 @@
 """
 
 import hashlib
-import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-import httpx
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import BaseModel, TypeAdapter
 
 from idm import locations
 from idm import messages as m
-from idm.audit import chain
-from idm.audit.chain import Checkpoint, Verification
-from idm.messages import PIECE_ROWS, PREFIX, Filter, Reason
-from infra.config.dataset import BindingsFile
+from idm.admin_client import AdminClient
+from idm.audit.client import AuditClient
+from idm.connection import frames
+from idm.messages import PIECE_ROWS, PREFIX, Reason
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
-from infra.errors import InputError, PeerError, UnreachableError
-from infra.http.client import MAX_BODY
-from infra.node import Node
-from infra.roles import Kind
+from infra.errors import PeerError, UnreachableError
 
-_SECONDS = 600  # Any request may queue behind a large import.
 _DECLARATION_SECONDS = 600
-_LARGE_ANSWER = 2**30
+_CLOSING_SECONDS = 10
 
-Model = TypeVar("Model", bound=BaseModel)
 Packed = bytes | memoryview
-Params = dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,23 +48,19 @@ class Mapped:
         return Reason.tally(self.reasons)
 
 
-class VaultClient:
-    """`purpose` goes into the log; by default it is the study's analytics ID."""
-
-    def __init__(self, node: Node, purpose: str | None = None) -> None:
-        self._http = node.client(node.project.role(Kind.IDM))
-        self._purpose = purpose
-        self.patience = 10.0  # Seconds to wait for a vault that is not up.
+class VaultClient(AdminClient, AuditClient):
+    """Mapping, and all else that the vault offers."""
 
     def open_attempt(self, study: str) -> m.Attempt:
         return self._ask(m.Attempt, "POST", f"/studies/{study}/attempts")
 
     def close_attempt(self, study: str, attempt: str) -> None:
-        self._http.call("DELETE", f"{PREFIX}/studies/{study}/attempts/{attempt}", patience=0)
+        path = f"{PREFIX}/studies/{study}/attempts/{attempt}"
+        self._http.call("DELETE", path, timeout=_CLOSING_SECONDS, patience=0)
 
     def enrol(self, study: str, kind: str, ids: pl.DataFrame) -> int:
         path, params = f"/studies/{study}/subscribers", {"type": kind}
-        pieces = _frames(_columns(ids).drop("time", strict=False))
+        pieces = frames(_columns(ids).drop("time", strict=False))
         return sum(self._ask(m.Tally, "POST", path, params, content=p).count for _, p in pieces)
 
     def pseudonyms(
@@ -85,7 +72,7 @@ class VaultClient:
         key_version: int | None = None,
     ) -> Mapped:
         params = {"type": kind, "tolerance": tolerance, "key_version": key_version}
-        return self._map(f"/studies/{study}/pseudonyms", params, ids.height, _frames(_columns(ids)))
+        return self._map(f"/studies/{study}/pseudonyms", params, ids.height, frames(_columns(ids)))
 
     def map(self, study: str, kind: str, ids: pl.DataFrame, tolerance: float = 0) -> pl.DataFrame:
         """For each row, its `pseudonym` in hexadecimal or the `reason` why it has none."""
@@ -101,7 +88,7 @@ class VaultClient:
     ) -> Mapped:
         path = f"/studies/{study}/attempts/{attempt}/tokens"
         params = {"type": kind, "tolerance": tolerance}
-        return self._map(path, params, ids.height, _frames(_columns(ids)))
+        return self._map(path, params, ids.height, frames(_columns(ids)))
 
     def tokens_of(self, study: str, attempt: str, key_version: int, pseudonyms: Blocks) -> Mapped:
         path = f"/studies/{study}/attempts/{attempt}/tokens-of"
@@ -133,89 +120,6 @@ class VaultClient:
     ) -> pl.Series:
         path, params = f"/studies/{study}/location-key", {"key_version": key_version}
         return locations.tokens(self._ask(m.LocationKey, "POST", path, params), kind, values)
-
-    def refresh_bindings(self, *, replace: bool = False) -> m.Imported:
-        return self._ask(m.Imported, "POST", "/bindings/refresh", {"replace": replace})
-
-    def import_bindings(
-        self, cells: pl.DataFrame, file: BindingsFile | None = None, *, replace: bool = False
-    ) -> m.Imported:
-        """`cells` has the columns of a bindings file; `file` gives their name and spelling."""
-        path, count = f"/uploads/{secrets.token_hex(8)}", 0
-        for count, (_, piece) in enumerate(_frames(cells), 1):
-            self._call("PUT", f"{path}/{count - 1}", content=piece)
-        whole = m.Upload(file=file or BindingsFile.model_validate("bindings"), pieces=count)
-        return self._ask(m.Imported, "POST", path, {"replace": replace}, json=whole)
-
-    def erase(self, identifiers: list[m.Identifier]) -> m.Erased:
-        if len(identifiers) > m.MOST_ERASED:
-            raise InputError(f"erase at most {m.MOST_ERASED:,} identifiers at a time")
-        return self._ask(m.Erased, "POST", "/erasures", json=m.Erasure(identifiers=identifiers))
-
-    def keys(self, study: str) -> list[m.KeyVersion]:
-        answer = self._call("GET", f"/studies/{study}/keys")
-        return TypeAdapter(list[m.KeyVersion]).validate_json(answer.content)
-
-    def rotate(self, study: str) -> int:
-        return self._ask(m.KeyVersion, "POST", f"/studies/{study}/keys").version
-
-    def destroy(self, study: str, version: int) -> None:
-        self._call("DELETE", f"/studies/{study}/keys/{version}")
-
-    def rotate_master(self) -> int:
-        return self._ask(m.Tally, "POST", "/master-keys").count
-
-    def destroy_old_masters(self) -> int:
-        return self._ask(m.Tally, "DELETE", "/master-keys/retired").count
-
-    def note_backup(self) -> None:
-        self._call("POST", "/backups")
-
-    def request_reveal(self, study: str, request: m.RevealRequest) -> m.PendingReveal:
-        return self._ask(m.PendingReveal, "POST", f"/studies/{study}/reveals", json=request)
-
-    def pending_reveals(self, study: str) -> list[m.PendingReveal]:
-        answer = self._call("GET", f"/studies/{study}/reveals")
-        return TypeAdapter(list[m.PendingReveal]).validate_json(answer.content)
-
-    def approve_reveal(self, study: str, name: str) -> m.PendingReveal:
-        return self._ask(m.PendingReveal, "POST", f"/studies/{study}/reveals/{name}/approval")
-
-    def reveal(self, study: str, name: str) -> m.Revealed:
-        return self._ask(m.Revealed, "POST", f"/studies/{study}/reveals/{name}/answer")
-
-    def records(self, wanted: Filter) -> pl.DataFrame:
-        return pl.concat(self.pages(wanted))
-
-    def pages(self, wanted: Filter, *, proofs: bool = False) -> Iterator[pl.DataFrame]:
-        """At least one. With `proofs` they can be verified offline."""
-        wanted = wanted.model_copy()
-        while True:
-            answer = self._call("GET", "/audit/records", {**_query(wanted), "proofs": proofs})
-            yield (page := _table(answer.content, chain.COLUMNS if proofs else chain.FIELDS))
-            if page.height < m.PAGE_RECORDS:
-                return
-            wanted.after, wanted.limit = (
-                page["seq"][-1],
-                wanted.limit and wanted.limit - page.height,
-            )
-
-    def summary(self, wanted: Filter) -> pl.DataFrame:
-        answer = self._call("GET", "/audit/summary", _query(wanted))
-        return _table(answer.content, ("day", "action", "outcome", "records", "identifiers"))
-
-    def subject(self, identifier: m.Identifier) -> pl.DataFrame:
-        return _table(self._call("POST", "/audit/subject", json=identifier).content, chain.FIELDS)
-
-    def verify(self, checkpoint: Checkpoint | None = None) -> Verification:
-        asked = {"checkpoint": checkpoint and checkpoint.model_dump()}
-        return self._ask(Verification, "POST", "/audit/verification", json=asked)
-
-    def public_key(self) -> bytes:
-        return self._call("GET", "/audit/public-key").content
-
-    def report(self, wanted: Filter) -> bytes:
-        return self._call("GET", "/audit/report", _query(wanted)).content
 
     def _map(
         self,
@@ -250,52 +154,13 @@ class VaultClient:
                 future.result()
         return Mapped(values, reasons, version)
 
-    def _ask(
-        self, answer: type[Model], method: str, path: str, params: Params = None, **body: Any
-    ) -> Model:
-        return self._http.ask(answer, method, PREFIX + path, **self._options(params), **body)
-
-    def _call(self, method: str, path: str, params: Params = None, **body: Any) -> httpx.Response:
-        return self._http.call(method, PREFIX + path, **self._options(params), **body)
-
-    def _options(self, params: Params) -> dict[str, Any]:
-        given = {"purpose": self._purpose, **(params or {})}
-        query = {name: value for name, value in given.items() if value is not None}
-        return {
-            "params": query,
-            "timeout": _SECONDS,
-            "limit": _LARGE_ANSWER,
-            "patience": self.patience,
-        }
-
 
 def _columns(ids: pl.DataFrame) -> pl.DataFrame:
     kept = ids.select(name for name in ("value", "scope", "time") if name in ids)
     return kept.with_columns(pl.exclude("time").cast(pl.String))
 
 
-def _frames(frame: pl.DataFrame) -> Iterator[tuple[int, Packed]]:
-    for first in range(0, frame.height or 1, PIECE_ROWS):
-        piece = frame.slice(first, PIECE_ROWS)
-        if len(packed := m.pack(piece)) <= MAX_BODY:
-            yield piece.height, packed
-        elif piece.height == 1:
-            raise InputError(f"one row holds more than {MAX_BODY // 2**20} MiB")
-        else:
-            for half in piece.iter_slices((piece.height + 1) // 2):
-                yield from _frames(half)
-
-
 def _runs(values: Blocks) -> Iterator[tuple[int, Packed]]:
     for first in range(0, len(values) or 1, PIECE_ROWS):
         piece = np.ascontiguousarray(values[first : first + PIECE_ROWS])
         yield len(piece), piece.reshape(-1).view(np.uint8).data
-
-
-def _query(wanted: Filter) -> dict[str, Any]:
-    return wanted.model_dump(mode="json", exclude_defaults=True)
-
-
-def _table(lines: bytes, columns: Iterable[str]) -> pl.DataFrame:
-    schema = m.log_schema(columns)
-    return pl.read_ndjson(lines, schema=schema) if lines else schema.to_frame()

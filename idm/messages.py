@@ -1,7 +1,6 @@
 """What the vault and its callers say to each other."""
 
 import io
-from collections.abc import Iterable
 from datetime import datetime
 from enum import IntEnum
 from typing import Annotated, Literal
@@ -18,7 +17,7 @@ PREFIX = "/nwfed/v1"
 ARROW = "application/vnd.apache.arrow.stream"
 KEY_VERSION_HEADER = "nwfed-key-version"
 PIECE_ROWS = 2**20
-PAGE_RECORDS = 100_000
+PAGE_RECORDS = 20_000
 MOST_ERASED = 100_000
 
 Hex = Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")]
@@ -201,11 +200,6 @@ class Filter(BaseModel):
     until: datetime | None = None
     after: Count = Field(0, description="Only records with a higher number.")
     limit: Count | None = None
-
-
-def log_schema(columns: Iterable[str]) -> pl.Schema:
-    numbers = ("seq", "key_version", "identifiers", "records")
-    return pl.Schema({name: pl.Int64 if name in numbers else pl.String for name in columns})
 
 
 def pack(

@@ -113,8 +113,7 @@ def export(*, output: Output, session: Session = USUAL) -> None:
     from infra.files import replacing
 
     with session.vault(Kind.AUDITOR) as vault, replacing(output) as draft, draft.open("wb") as file:
-        for page in vault.pages(EVERYTHING.filter(), proofs=True):
-            page.write_ndjson(file)
+        file.writelines(vault.export())
     print(f"Wrote {output}.")
 
 
@@ -143,4 +142,4 @@ def report(
 def _print(pages: Iterable["pl.DataFrame"], format: Format) -> None:
     from idm.audit import formats
 
-    sys.stdout.writelines(formats.WRITERS[format](pages))
+    sys.stdout.buffer.writelines(formats.WRITERS[format](pages))

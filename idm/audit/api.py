@@ -1,21 +1,21 @@
 """The routes for auditors. Reading the log needs no write, so it works on a full disk."""
 
-import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal, TypeVar
 
-import polars as pl
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
+from sqlalchemy.exc import DBAPIError
 
 from idm import administration
 from idm.access import Held, Investigator, Reader, RunReader
-from idm.audit import chain, formats, log
+from idm.audit import chain, formats, pages, queries
 from idm.audit.chain import Checkpoint, Verification
-from idm.messages import PAGE_RECORDS, PREFIX, Filter, Identifier, Message
+from idm.messages import PREFIX, Filter, Identifier, Message
 from idm.storage.store import Store
-from infra.database import snapshot
-from infra.errors import ForbiddenError
+from infra.database import failure, snapshot
+from infra.errors import ForbiddenError, NwfedError
 
 JSON_LINES = "application/x-ndjson"
 Route = TypeVar("Route", bound=Callable[..., object])
@@ -40,22 +40,21 @@ def _by_study(route: Route) -> Route:
 @routes.get("/records", response_class=Response)
 @_by_study
 def list_records(wanted: Annotated[Listing, Query()], call: RunReader, vault: Held) -> Response:
-    """Up to 100,000 records, oldest first; ask for the next with `after`."""
+    """Up to 20,000 records, oldest first; ask for the next with `after`."""
     if call.caller.organisation != vault.node.role.organisation and not wanted.run:
         raise ForbiddenError("another organisation's coordinator may read one flow run's records")
-    wanted.limit = PAGE_RECORDS if wanted.limit is None else min(wanted.limit, PAGE_RECORDS)
-    with snapshot(vault.store.engine) as connection:
-        found = log.find(connection, wanted, chain.COLUMNS if wanted.proofs else chain.FIELDS)
+    page = _page(vault.store, wanted, proofs=wanted.proofs)
     if wanted.format == "csv":
-        return Response("".join(formats.csv([found])), media_type="text/csv")
-    return _lines(found)
+        found = pages.as_frame(page, chain.COLUMNS if wanted.proofs else chain.FIELDS)
+        return Response(b"".join(formats.csv([found])), media_type="text/csv")
+    return Response(page, media_type=JSON_LINES)
 
 
 @routes.get("/summary", response_class=Response)
 @_by_study
 def summarise(wanted: Annotated[Filter, Query()], call: Reader, vault: Held) -> Response:
     with snapshot(vault.store.engine) as connection:
-        return _lines(log.summary(connection, wanted))
+        return Response(queries.summary(connection, wanted), media_type=JSON_LINES)
 
 
 @routes.post("/verification")
@@ -70,27 +69,36 @@ def public_key(call: Reader, vault: Held) -> bytes:
 
 @routes.post("/subject", response_class=Response)
 def subject(identifier: Identifier, call: Investigator, vault: Held) -> Response:
-    return _lines(administration.subject(vault, call, identifier))
+    return Response(administration.subject(vault, call, identifier), media_type=JSON_LINES)
 
 
 @routes.get("/report", response_class=HTMLResponse)
 @_by_study
 def report(wanted: Annotated[Filter, Query()], call: Investigator, vault: Held) -> str:
-    verification = _verify(vault.store, None)
-    with snapshot(vault.store.engine) as connection:
-        records = log.find(connection, wanted, chain.FIELDS)
-    return formats.report(records, verification, wanted, vault.node.role.organisation)
+    with ThreadPoolExecutor(1) as pool:
+        verification = pool.submit(_verify, vault.store, None)
+        parts = [formats.packed(pages.as_frame(page)) for page in _pages(vault.store, wanted)]
+    return formats.report(parts, verification.result(), wanted, vault.node.role.organisation)
 
 
 def _verify(store: Store, saved: Checkpoint | None) -> Verification:
     own = store.checkpoint()
-    with snapshot(store.engine) as connection:
-        found = chain.verify(log.scan(connection), store.keys.public_key, [own, saved or own])
+    lines = (
+        line for page in _pages(store, Filter(), proofs=True) for line in page.split(b"\n")[:-1]
+    )
+    found = chain.verify(lines, store.keys.public_key, [own, saved or own])
     found.checkpoint = own if found.ok else None
     return found
 
 
-def _lines(frame: pl.DataFrame) -> Response:
-    buffer = io.BytesIO()
-    frame.write_ndjson(buffer)
-    return Response(buffer.getvalue(), media_type=JSON_LINES)
+def _pages(store: Store, wanted: Filter, *, proofs: bool = False) -> Iterator[bytes]:
+    return pages.turn(lambda rest: _page(store, rest, proofs=proofs), wanted)
+
+
+def _page(store: Store, wanted: Filter, *, proofs: bool) -> bytes:
+    """The log only grows, so each page may have a moment of its own, and none holds `purge` up."""
+    try:
+        with snapshot(store.engine) as connection:
+            return queries.page(connection, wanted, proofs=proofs)
+    except DBAPIError as error:
+        raise NwfedError(f"the log cannot be read: {failure(error)}") from None

@@ -1,20 +1,21 @@
 """The log's format and its verification, which needs the public key and nothing else.
 
-A record's body is the JSON array of `LABEL`, its `FIELDS` and the hash of the record before it.
-The vault signs the body with Ed25519, and the record's hash is SHA-256 of body and signature. So
-one good signature vouches for every record before it, and only a few need checking.
+A record is one line: the compact JSON object of its COLUMNS. The vault signs the text before the
+signature with Ed25519, and the hash is SHA-256 of the text before the hash. Each record holds the
+hash of the one before, so one good signature vouches for all of them, and only a few need checking.
 """
 
-import hashlib
 import json
+import re
+from binascii import hexlify, unhexlify
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import Any, Literal, Self
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BaseModel
 
-LABEL = "nwfed audit record v1"
 FIELDS = (
     "seq",
     "time",
@@ -31,12 +32,20 @@ FIELDS = (
 )
 COLUMNS = (*FIELDS, "previous", "signature", "hash")
 GENESIS = (0, "0" * 64)
-_ACTION, _COUNTS, _OUTCOME = map(FIELDS.index, ("action", "counts", "outcome"))
+_LABEL = b"nwfed audit record v1"
 _SIGNATURE_EVERY = 1024
 _MOST_PROBLEMS = 20
-_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=repr).encode
 
-Record = Sequence[Any]  # The values of COLUMNS.
+# The proofs have fixed widths, so a line is checked as it stands and never parsed.
+_SEQ = re.compile(rb'\{"seq":(-?[0-9]{1,19}),')
+_HASHED = -len(',"hash":""}') - 64
+_SIGNED = _HASHED - len(',"signature":""') - 128
+_PREVIOUS, _SIGNATURE, _HASH = (
+    slice(_SIGNED - 65, _SIGNED - 1),
+    slice(_HASHED - 129, _HASHED - 1),
+    slice(-66, -2),
+)
 
 
 class Checkpoint(BaseModel):
@@ -69,30 +78,43 @@ class Verification(BaseModel):
         return f"The log is intact: {self.records:,} records.{lost}"
 
 
-def link(signer: Ed25519PrivateKey, fields: Sequence[Any], previous: str) -> Record:
-    body = _body((*fields, previous))
-    signature = signer.sign(body).hex()
-    return (*fields, previous, signature, _hash(body, signature))
+def link(signer: Ed25519PrivateKey, fields: Sequence[Any], previous: str) -> dict[str, Any]:
+    """The record's COLUMNS."""
+    record = dict(zip(FIELDS, fields, strict=True), previous=previous)
+    record["signature"] = signer.sign(_LABEL + as_line(record)[:-1]).hex()
+    record["hash"] = sha256(as_line(record)[:-1]).hexdigest()
+    return record
 
 
-def is_genuine(record: Record, key: Ed25519PublicKey) -> bool:
-    body, (signature, digest) = _body(record[:-2]), record[-2:]
-    return _hash(body, signature) == digest and _is_signed(key, signature, body)
+def as_line(record: dict[str, Any]) -> bytes:
+    return _encode(record).encode()
+
+
+def number(line: bytes) -> int | None:
+    found = _SEQ.match(line)
+    return int(found[1]) if found else None
+
+
+def is_genuine(line: bytes, key: Ed25519PublicKey) -> bool:
+    signature = line[_SIGNATURE]
+    whole = line[_SIGNED:_HASHED] == b',"signature":"%b"' % signature.lower() and _is_intact(line)
+    return whole and _is_signed(key, signature, _LABEL + line[:_SIGNED])
 
 
 def verify(
-    records: Iterable[Record], key: Ed25519PublicKey, checkpoints: Sequence[Checkpoint] = ()
+    lines: Iterable[bytes], key: Ed25519PublicKey, checkpoints: Sequence[Checkpoint] = ()
 ) -> Verification:
     walk = _Walk(key)
-    promised = {point.seq: point.hash for point in checkpoints if point.is_signed_by(key)}
-    if not all(
-        point.is_signed_by(key) and promised[point.seq] == point.hash for point in checkpoints
-    ):
+    promised = {point.seq: point.hash.encode() for point in checkpoints if point.is_signed_by(key)}
+    if not all(p.is_signed_by(key) and promised[p.seq] == p.hash.encode() for p in checkpoints):
         walk.problems.append("the checkpoint is not from this log")
-    for record in records:
-        walk.step(record)
-        if promised.get(walk.seq, walk.hash) != walk.hash:
-            walk.problems.append(f"record {walk.seq} is not the one in the checkpoint")
+    for place, line in enumerate(lines, 1):
+        if (seq := number(line)) is None:
+            walk.problems.append(f"line {place} is not a record")
+            continue
+        walk.step(seq, line)
+        if seq in promised and promised[seq] != line[_HASH]:
+            walk.problems.append(f"record {seq} is not the one in the checkpoint")
     walk.check_signatures()
     problems = walk.problems + [_missing(*gap) for gap in walk.gaps]
     if (reached := max(promised, default=0)) > walk.seq:
@@ -104,66 +126,65 @@ def verify(
 
 class _Walk:
     def __init__(self, key: Ed25519PublicKey) -> None:
-        self.seq, self.hash = GENESIS
+        self.seq, self._hash = GENESIS[0], GENESIS[1].encode()
         self.count = self.lost = 0
         self.problems: list[str] = []
         self.gaps: list[tuple[int, int]] = []
         self._key = key
-        self._unchecked: list[tuple[int, str, bytes]] = []
+        self._unchecked: list[bytes] = []
 
-    def step(self, record: Record) -> None:
-        seq, previous, signature, digest = record[0], *record[-3:]
-        body = _body(record[:-2])
-        intact = _hash(body, signature) == digest
-        follows = seq == self.seq + 1 and previous == self.hash
-        if not (intact and follows) or len(self._unchecked) == _SIGNATURE_EVERY:
-            self.check_signatures()
+    def step(self, seq: int, line: bytes) -> None:
         self.count += 1
-        if not isinstance(seq, int) or seq <= self.seq:
-            self.problems.append(f"a record after record {self.seq} is out of order")
-            return
-        if seq > self.seq + 1:
-            self.gaps.append((self.seq + 1, seq - 1))
-        self.seq, self.hash = seq, digest
-        if not intact:
-            self.problems.append(f"record {seq} was changed or moved")
-            return
-        if not follows and not (self.gaps and self.gaps[-1][1] == seq - 1):
-            self.problems.append(f"record {seq} does not follow the record before it")
-        self._unchecked.append((seq, signature, body))
-        if self.gaps and record[_ACTION] == "restore" and record[_OUTCOME] == "ok":
-            self._excuse_gaps(record[_COUNTS])
+        intact = _is_intact(line)
+        if not (intact and seq == self.seq + 1 and line[_PREVIOUS] == self._hash):
+            self._note_break(seq, intact)
+            if seq <= self.seq:
+                return
+        self.seq, self._hash = seq, line[_HASH]
+        if intact:
+            self._unchecked.append(line)
+            if self.gaps and b',"action":"restore",' in line:
+                self._excuse_gaps(line)
+            if len(self._unchecked) == _SIGNATURE_EVERY:
+                self.check_signatures()
 
     def check_signatures(self) -> None:
         """The unchecked records are chained, so the last one speaks for all."""
         chained, self._unchecked = self._unchecked, []
-        if chained and not _is_signed(self._key, *chained[-1][1:]):
-            first = next(each[0] for each in chained if not _is_signed(self._key, *each[1:]))
-            self.problems.append(f"record {first} is not signed by this key")
+        if chained and not is_genuine(chained[-1], self._key):
+            first = next(line for line in chained if not is_genuine(line, self._key))
+            self.problems.append(f"record {number(first)} is not signed by this key")
 
-    def _excuse_gaps(self, counts: str) -> None:
-        if self.problems or not _is_signed(self._key, *self._unchecked[-1][1:]):
+    def _note_break(self, seq: int, intact: bool) -> None:
+        self.check_signatures()
+        if seq > self.seq + 1:
+            self.gaps.append((self.seq + 1, seq - 1))
+        if seq <= self.seq:
+            self.problems.append(f"a record after record {self.seq} is out of order")
+        elif not intact:
+            self.problems.append(f"record {seq} was changed or moved")
+        elif seq == self.seq + 1:
+            self.problems.append(f"record {seq} does not follow the record before it")
+
+    def _excuse_gaps(self, line: bytes) -> None:
+        if self.problems or not is_genuine(line, self._key):
             return
-        if json.loads(counts).get("lost_records") == self.seq - self.count:
+        if json.loads(json.loads(line)["counts"]).get("lost_records") == self.seq - self.count:
             self.lost, self.gaps = self.seq - self.count, []
 
 
-def _body(values: Sequence[Any]) -> bytes:
-    return _encode((LABEL, *values)).encode()
-
-
-def _hash(body: bytes, signature: str) -> str:
-    return hashlib.sha256(body + str(signature).encode(errors="replace")).hexdigest()
+def _is_intact(line: bytes) -> bool:
+    return line[_HASHED:] == b',"hash":"%b"}' % hexlify(sha256(line[:_HASHED]).digest())
 
 
 def _claim(seq: int, digest: str) -> bytes:
-    return _encode(("nwfed audit checkpoint v1", seq, digest)).encode()
+    return json.dumps(("nwfed audit checkpoint v1", seq, digest), separators=(",", ":")).encode()
 
 
-def _is_signed(key: Ed25519PublicKey, signature: str, body: bytes) -> bool:
+def _is_signed(key: Ed25519PublicKey, signature: str | bytes, text: bytes) -> bool:
     try:
-        key.verify(bytes.fromhex(signature), body)
-    except (InvalidSignature, ValueError, TypeError):
+        key.verify(unhexlify(signature), text)
+    except (InvalidSignature, ValueError):
         return False
     return True
 

@@ -14,28 +14,28 @@ from idm.audit.chain import Verification
 from idm.messages import Filter
 from infra.spreadsheets import as_plain_text
 
-_REPORT_PART = 100_000
 _WIDEST = 44
 _SHOWN = "seq time caller action outcome study key_version identifiers counts run purpose detail"
 _TITLES = {name: name.removesuffix("_version").upper() for name in _SHOWN.split()}
 
 
-def csv(pages: Iterable[pl.DataFrame]) -> Iterator[str]:
+def csv(pages: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     for number, page in enumerate(pages):
-        yield as_plain_text(page).write_csv(include_header=not number)
+        as_plain_text(page).write_csv(text := io.BytesIO(), include_header=not number)
+        yield text.getvalue()
 
 
-def json(pages: Iterable[pl.DataFrame]) -> Iterator[str]:
+def json(pages: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     """One object, whose `records` each hold their `counts` as an object."""
-    yield '{"records":['
+    yield b'{"records":['
     others = pl.struct(pl.exclude("counts")).struct.json_encode().str.strip_suffix("}")
     for number, page in enumerate(page for page in pages if page.height):
         records = pl.concat_str(others, pl.lit(',"counts":'), "counts", pl.lit("}"))
-        yield "," * bool(number) + page.select(records.str.join(",\n")).item()
-    yield "]}\n"
+        yield b"," * bool(number) + page.select(records.str.join(",\n")).item().encode()
+    yield b"]}\n"
 
 
-def table(pages: Iterable[pl.DataFrame]) -> Iterator[str]:
+def table(pages: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     """A line for each record, which suits grep. Terminal libraries take minutes over a million."""
     for number, page in enumerate(pages):
         cells = page.with_columns(
@@ -45,16 +45,14 @@ def table(pages: Iterable[pl.DataFrame]) -> Iterator[str]:
         cells = cells if number else pl.concat([pl.DataFrame([_TITLES]), cells])
         widths = pl.all().str.len_chars().max().clip(upper_bound=_WIDEST)
         line = pl.concat_str(pl.all().str.pad_end(widths), separator="  ").str.strip_chars_end()
-        yield cells.select((line + "\n").str.join()).item()
+        yield cells.select((line + "\n").str.join()).item().encode()
 
 
 WRITERS = {"table": table, "json": json, "csv": csv}
 
 
-def report(
-    records: pl.DataFrame, verification: Verification, wanted: Filter, organisation: str
-) -> str:
-    """One page that fetches nothing. Its records are compressed, so a million fit."""
+def report(parts: list[str], verification: Verification, wanted: Filter, organisation: str) -> str:
+    """One page that fetches nothing. Its records come in `packed` parts, so a million fit."""
     from jinja2 import Environment
 
     folder = files("idm.audit")
@@ -65,13 +63,13 @@ def report(
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         verification=verification,
         narrowed=wanted.model_dump(mode="json", exclude_defaults=True),
-        parts=map(_packed, records.iter_slices(_REPORT_PART)),
+        parts=parts,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _packed(records: pl.DataFrame) -> str:
+def packed(records: pl.DataFrame) -> str:
     columns = io.BytesIO()
     records.select(pl.all().implode()).write_ndjson(columns)
     return base64.b64encode(gzip.compress(columns.getvalue(), 4)).decode()

@@ -1,8 +1,5 @@
 """Verifies an exported log, with no vault and no secret."""
 
-import json
-from collections.abc import Iterator
-from operator import itemgetter
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -27,21 +24,8 @@ def verify(log: Path, public_key: Path, checkpoint: Checkpoint | None) -> Verifi
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise InputError(f"{public_key} is not a key from `nwfed audit public-key`")
-    unreadable: list[int] = []
-    found = chain.verify(_records(log, unreadable), key, [checkpoint] if checkpoint else [])
+    with log.open("rb", buffering=2**20) as file:
+        found = chain.verify(map(bytes.rstrip, file), key, [checkpoint] if checkpoint else [])
     if not found.records:
         raise InputError(f"{log} is not a log from `nwfed audit export`")
-    if unreadable:
-        found.ok = False
-        found.problems.insert(0, f"line {unreadable[0]} is not a record")
     return found
-
-
-def _records(log: Path, unreadable: list[int]) -> Iterator[chain.Record]:
-    values = itemgetter(*chain.COLUMNS)
-    with log.open(encoding="utf-8", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                yield values(json.loads(line))
-            except (ValueError, KeyError, TypeError):
-                unreadable.append(number)

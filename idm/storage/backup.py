@@ -74,7 +74,7 @@ def _restore(
     call: Call,
     checkpoint: Checkpoint | None,
 ) -> dict[str, int]:
-    if (last := log.newest(source)) is None:
+    if (last := source.scalar(select(func.max(schema.records.c.seq)))) is None:
         raise InputError("that file is not a backup of a vault")
     keys = Keyring(premises.master, source)
     if checkpoint and not checkpoint.is_signed_by(keys.public_key):
@@ -102,7 +102,7 @@ def _restore(
 
     head = log.head(target, keys.public_key, premises.journal.head, checkpoint)
     kept = target.execute(select(func.count()).select_from(schema.records)).scalar_one()
-    counts = {"backup_record": last[0], "lost_records": head[0] - kept}
+    counts = {"backup_record": last, "lost_records": head[0] - kept}
     doubt = "without a journal: erasures and records after the backup may be lost"
     entry = Entry(counts=counts, detail=None if premises.journal.head else doubt)
     log.append(target, keys.signer, head, call, entry)

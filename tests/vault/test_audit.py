@@ -1,14 +1,15 @@
 import csv
+import hashlib
 import io
 import json
+import random
 from contextvars import copy_context
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import delete, update
 
-from idm import messages
-from idm.audit import api, chain, formats, log
+from idm.audit import chain, formats, log, pages, queries
 from idm.audit.chain import Checkpoint
 from idm.client import VaultClient
 from idm.messages import Filter, Identifier
@@ -32,7 +33,9 @@ def during(run, work, *arguments):
 def extend(records, count, signer=SIGNER, action="map", counts="{}", head=None):
     records = list(records)
     for _ in range(count):
-        seq, previous = head or ((records[-1][0], records[-1][-1]) if records else chain.GENESIS)
+        seq, previous = head or (
+            (records[-1]["seq"], records[-1]["hash"]) if records else chain.GENESIS
+        )
         fields = (seq + 1, "t", "who", action, None, None, None, 1, 0, counts, "ok", None)
         records.append(chain.link(signer, fields, previous))
         head = None
@@ -40,7 +43,7 @@ def extend(records, count, signer=SIGNER, action="map", counts="{}", head=None):
 
 
 def problems(records, *checkpoints):
-    return chain.verify(records, SIGNER.public_key(), checkpoints).problems
+    return chain.verify(map(chain.as_line, records), SIGNER.public_key(), checkpoints).problems
 
 
 def test_a_record_says_who_what_and_why_and_names_no_subscriber(site):
@@ -104,9 +107,11 @@ def test_verification_finds_every_changed_field_removed_record_and_swap():
     records = extend([], 6)
     assert problems(records) == []
     for place in range(6):
-        for field, value in enumerate(records[place]):
-            changed = list(records[place])
-            changed[field] = value + 1 if isinstance(value, int) else f"{value}0"
+        for field, value in records[place].items():
+            changed = {
+                **records[place],
+                field: value + 1 if isinstance(value, int) else f"{value}0",
+            }
             assert problems([*records[:place], changed, *records[place + 1 :]])
     for place in range(5):
         assert problems(records[:place] + records[place + 1 :]) == [
@@ -116,23 +121,46 @@ def test_verification_finds_every_changed_field_removed_record_and_swap():
         assert "out of order" in problems(swapped)[0]
 
 
+def test_no_byte_of_the_last_line_can_change_even_if_its_hash_is_made_anew():
+    *earlier, line = map(chain.as_line, extend([], 2))
+    hashed = line.index(b',"hash"')
+    for place, byte in enumerate(line):
+        changed = line[:place] + bytes([byte ^ 0x20]) + line[place + 1 :]
+        anew = changed[:-66] + hashlib.sha256(changed[:hashed]).hexdigest().encode() + b'"}'
+        for forged in {changed, anew} - {line}:
+            assert not chain.verify([*earlier, forged], SIGNER.public_key()).ok
+
+
+def test_each_database_writes_any_text_as_it_was_signed(site):
+    letters = [letter for letter in map(chr, range(0x110000)) if letter.isprintable()]
+    odd = [*map(chr, range(300)), "\u2028", "\ufeff", *random.Random(1).sample(letters, 600)]
+    purpose = '","hash":"\\u0041' + "".join(odd)
+    VaultClient(site.cluster.node("core"), purpose).map("churn", "supi", ids(ANN))
+    assert site.auditor.verify().ok
+    assert site.records()[-1]["purpose"] == log.redact(purpose)
+
+
 def test_a_chain_rebuilt_without_the_key_is_found_where_it_begins():
     assert problems(extend(extend([], 3), 3, FORGER)) == ["record 4 is not signed by this key"]
 
 
 def test_a_checkpoint_shows_a_cut_tail_and_a_fork():
     records = extend([], 6)
-    saved = Checkpoint.of(SIGNER, 5, records[4][-1])
+    saved = Checkpoint.of(SIGNER, 5, records[4]["hash"])
     assert problems(records, saved) == problems(records[:3]) == []
     assert problems(records[:3], saved) == ["the tail was cut: records 4 to 5 are missing"]
     fork = extend(records[:3], 3, action="other")
     assert problems(fork, saved) == ["record 5 is not the one in the checkpoint"]
-    assert problems(records, Checkpoint.of(FORGER, 5, records[4][-1]))
+    assert problems(records, Checkpoint.of(FORGER, 5, records[4]["hash"]))
 
 
 def test_a_restore_excuses_only_the_records_that_it_declares_lost():
     records = extend([], 5)
-    declared = {"action": "restore", "counts": '{"lost_records":2}', "head": (5, records[-1][-1])}
+    declared = {
+        "action": "restore",
+        "counts": '{"lost_records":2}',
+        "head": (5, records[-1]["hash"]),
+    }
     restored = extend(records[:3], 1, **declared)
     assert problems(restored) == []
     assert problems(restored[1:])
@@ -154,23 +182,24 @@ def test_the_vault_notices_what_was_done_to_its_table(site):
 
 
 def test_a_long_log_comes_in_pages(lite, monkeypatch):
-    for module in (messages, api):
+    for module in (pages, queries):
         monkeypatch.setattr(module, "PAGE_RECORDS", 2)
     for _ in range(5):
         lite.alice.rotate("churn")
-    pages = list(lite.auditor.pages(Filter(after=1, limit=4)))
-    listed = json.loads("".join(formats.json(pages)))["records"]
-    assert len(pages) == 3
+    found = list(lite.auditor.pages(Filter(after=1, limit=4)))
+    listed = json.loads(b"".join(formats.json(found)))["records"]
+    assert len(found) == 3
+    assert lite.auditor.verify().records == b"".join(lite.auditor.export()).count(b"\n") == 6
     assert [(each["seq"], each["counts"]) for each in listed] == [(n, {}) for n in (2, 3, 4, 5)]
-    assert len("".join(formats.csv(pages)).splitlines()) == 5
+    assert len(b"".join(formats.csv(found)).splitlines()) == 5
 
 
 def test_a_purpose_stays_text_in_a_spreadsheet_and_a_terminal(lite):
     VaultClient(lite.cluster.node("core"), HOSTILE).map("churn", "supi", ids(ANN))
-    pages = list(lite.auditor.pages(Filter(action="map-pseudonyms")))
-    (row,) = csv.DictReader(io.StringIO("".join(formats.csv(pages))))
+    found = list(lite.auditor.pages(Filter(action="map-pseudonyms")))
+    (row,) = csv.DictReader(io.StringIO(b"".join(formats.csv(found)).decode()))
     assert row["purpose"].startswith("'=1+1")
-    shown = "".join(formats.table(pages))
+    shown = b"".join(formats.table(found)).decode()
     assert "=1+1" in shown
     assert "\x1b" not in shown
 

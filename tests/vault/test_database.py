@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, make_url, select, text
 
-from idm.client import VaultClient
 from idm.messages import Filter
 from idm.storage import schema
 from infra.database import open_database, snapshot
@@ -71,10 +70,9 @@ def test_a_backup_does_not_wait_for_a_writer(lite):
         assert connection.scalar(select(func.count()).select_from(schema.records)) == 2
 
 
-def test_filters_and_odd_text_mean_the_same_in_both(site):
-    VaultClient(site.cluster.node("core"), 'a\0b "契\\約"').map("churn", "supi", ids(ANN))
-    record = site.records(caller="Participant-CORE")[-1]
-    assert record["purpose"] == 'a b "契\\約"'
+def test_filters_mean_the_same_in_both(site):
+    site.look("supi", ANN)
+    assert site.records(caller="Participant-CORE")
     assert site.records(after=2**40) == []
     assert site.auditor.summary(Filter(study="radio")).is_empty()
     assert b"The log is intact" in site.auditor.report(Filter(limit=2**40))

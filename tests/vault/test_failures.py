@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
 import polars as pl
@@ -15,6 +15,7 @@ import pytest
 from sqlalchemy import Engine, event
 from sqlalchemy.exc import OperationalError
 
+from idm import administration, connection
 from infra.errors import NwfedError, UnreachableError
 from infra.logs import run_id
 from tests.vault.site import ANN, BEN, PHONE, Callers, ids
@@ -24,7 +25,7 @@ KILLS = 50
 LAUNCHER = """
 import asyncio, os, sys
 from pathlib import Path
-import alembic.operations, alembic.script, sqlalchemy.dialects.sqlite
+import sqlalchemy.dialects.sqlite
 from idm import api
 from infra.config.project import load
 from infra.http.listener import serve
@@ -101,13 +102,66 @@ def test_whichever_write_fails_nothing_is_answered_or_half_kept(site):
     assert site.auditor.verify().ok
 
 
+@contextmanager
+def launching(folder):
+    pipes = {"stdin": -1, "stdout": -1, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LAUNCHER], cwd=folder, **pipes) as launcher:
+        yield launcher
+
+
+@contextmanager
+def killed_afterwards(launcher):
+    print(file=launcher.stdin, flush=True)
+    vault = int(launcher.stdout.readline())
+    try:
+        yield vault
+    finally:
+        os.kill(vault, signal.SIGKILL)
+    assert launcher.stdout.readline() == "ended\n"
+
+
+@pytest.mark.slow
+def test_a_vault_that_hangs_is_given_up(tmp_path, monkeypatch):
+    with (
+        closing(Callers(tmp_path)) as callers,
+        launching(tmp_path) as launcher,
+        killed_afterwards(launcher) as vault,
+    ):
+        monkeypatch.setattr(connection, "_SILENCE_SECONDS", 0.2)
+        os.kill(vault, signal.SIGSTOP)
+        with pytest.raises(UnreachableError, match="stopped answering"):
+            callers.look("supi", ANN)
+
+
+@pytest.mark.slow
+def test_a_long_import_holds_up_no_audit_and_fails_no_mapping(lite, monkeypatch):
+    linking, go_on, link = threading.Event(), threading.Event(), administration.link
+
+    def slowly(*given, **options):
+        linking.set()
+        assert go_on.wait(60)
+        return link(*given, **options)
+
+    monkeypatch.setattr(administration, "link", slowly)
+    monkeypatch.setattr(connection, "_SILENCE_SECONDS", 2)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(lite.load, f"supi\n{ANN}")
+        assert linking.wait(60)
+        mapping = pool.submit(lite.look, "supi", ANN)
+        assert lite.auditor.verify().records == len(lite.records()) == 1
+        lite.save()
+        assert not wait([mapping], 2.1).done
+        go_on.set()
+        assert mapping.result() != ["unknown"]
+
+
 class Load:
     """Enrols, imports and maps until the vault dies, and remembers each answer."""
 
     def __init__(self, callers):
         self.callers, self.numbers = callers, itertools.count(10_000)
         self.bound, self.pseudonyms, self.runs = {"supi": [], "gpsi": []}, {}, set()
-        self.answered = threading.Event()
+        self.answered = {work: threading.Event() for work in (self.enrol, self.bind, self.map)}
 
     def enrol(self):
         supis = [f"imsi-00101{next(self.numbers):010}" for _ in range(50)]
@@ -133,7 +187,7 @@ class Load:
             except UnreachableError:
                 return
             self.runs.add(run)
-            self.answered.set()
+            self.answered[work].set()
 
     def check(self):
         """Whatever a kill lost would stay lost, so once at the end is enough."""
@@ -146,31 +200,27 @@ class Load:
 
 @pytest.mark.slow
 def test_sigkill_loses_no_binding_and_releases_nothing_unrecorded(tmp_path, database):
-    dice, checkpoint, pipes = random.Random(3), None, {"stdin": -1, "stdout": -1, "text": True}
+    dice, checkpoint = random.Random(3), None
     with (
         closing(Callers(tmp_path, database)) as callers,
-        subprocess.Popen([sys.executable, "-c", LAUNCHER], cwd=tmp_path, **pipes) as launcher,
+        launching(tmp_path) as launcher,
         ThreadPoolExecutor(3) as pool,
     ):
         for client in (callers.core, callers.alice):
             client.patience = 0
         load = Load(callers)
         for kills in range(KILLS + 1):
-            print(file=launcher.stdin, flush=True)
-            vault = int(launcher.stdout.readline())
-            try:
+            with killed_afterwards(launcher):
                 found = callers.alice.verify(checkpoint)
                 assert found.ok
                 checkpoint = found.checkpoint
                 if kills == KILLS:
                     load.check()
-                load.answered.clear()
-                workers = [pool.submit(load.repeat, w) for w in (load.enrol, load.bind, load.map)]
-                assert load.answered.wait(60)
+                awaited = list(load.answered.values())[kills % 3]
+                awaited.clear()
+                workers = [pool.submit(load.repeat, work) for work in load.answered]
+                assert awaited.wait(60)
                 time.sleep(dice.uniform(0, 0.06))  # The random moment.
-            finally:
-                os.kill(vault, signal.SIGKILL)
-            assert launcher.stdout.readline() == "ended\n"
             for worker in workers:
                 worker.result()
     assert all((load.bound["supi"], load.bound["gpsi"], load.pseudonyms))

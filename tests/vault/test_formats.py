@@ -59,14 +59,17 @@ def test_a_segment_opens_only_unchanged_and_in_its_place():
 def test_a_record_and_a_checkpoint():
     signer, when = Ed25519PrivateKey.from_private_bytes(KEY), "2026-03-01T10:00:00.000Z"
     fields = (1, when, "operator/idm", "erase", None, "Löschung", None, None, 1, "{}", "ok", None)
-    *_, signature, digest = chain.link(signer, fields, "0" * 64)
-    body = (
-        f'["nwfed audit record v1",1,"{when}","operator/idm","erase",null,"L\\u00f6schung",'
-        f'null,null,1,"{{}}","ok",null,"{"0" * 64}"]'
-    )
-    assert digest == hashlib.sha256((body + signature).encode()).hexdigest()
-    assert digest == "3289d503697d8564bddd94b71bb9817edd9019b601798af0588f15a9653f8337"
-    assert chain.Checkpoint.of(signer, 1, digest).signature.startswith("1c409d4449cb924b")
+    record = chain.link(signer, fields, "0" * 64)
+    signed = (
+        f'{{"seq":1,"time":"{when}","caller":"operator/idm","action":"erase","study":null,'
+        '"purpose":"Löschung","run":null,"key_version":null,"identifiers":1,"counts":"{}",'
+        f'"outcome":"ok","detail":null,"previous":"{"0" * 64}"'
+    ).encode()
+    signature = signer.sign(b"nwfed audit record v1" + signed).hex()
+    digest = hashlib.sha256(signed + f',"signature":"{signature}"'.encode()).hexdigest()
+    assert (record["signature"], record["hash"]) == (signature, digest)
+    claim = f'["nwfed audit checkpoint v1",1,"{digest}"]'.encode()
+    assert chain.Checkpoint.of(signer, 1, digest).signature == signer.sign(claim).hex()
 
 
 def test_the_migrations_build_the_schema_and_a_newer_one_is_refused(site):

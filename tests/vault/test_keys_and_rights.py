@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import select
 
-from idm import client, identifiers
+from idm import connection, identifiers
 from idm.messages import Filter, Identifier, RevealRequest
 from idm.storage import backup, schema
 from idm.storage.keys import Keyring
@@ -57,7 +57,7 @@ def test_a_rotated_key_gives_new_pseudonyms_and_a_destroyed_one_none(site):
 
 def test_rotation_between_two_pieces_does_not_mix_keys(lite, monkeypatch):
     lite.core.enrol("churn", "supi", ids(ANN))
-    monkeypatch.setattr(client, "PIECE_ROWS", 1)
+    monkeypatch.setattr(connection, "PIECE_ROWS", 1)
     with ThreadPoolExecutor() as pool:
         mapping = pool.submit(lite.look, "supi", *[ANN] * 20)
         while not mapping.done():

@@ -5,7 +5,6 @@ import pytest
 from idm import bindings
 from idm.messages import Identifier
 from tests.vault.site import ANN, BEN, CAT, PHONE, SECOND_PHONE, at, ids
-from tests.vault.test_erasure_and_backup import restore, save
 
 pytestmark = pytest.mark.slow
 
@@ -30,13 +29,13 @@ def test_no_faulty_file_or_quota_holds_up_an_erasure(lite):
 def test_a_later_binding_carries_an_erasure_to_the_subscribers_other_half(lite, named):
     lite.load(f"supi,ipv4\n{ANN},10.0.0.1")
     lite.core.enrol("churn", "gpsi", ids(PHONE))
-    saved = save(lite)
+    saved = lite.save()
     lite.erase(*named)
 
     assert lite.load(f"supi,gpsi\n{ANN},{PHONE}").newly_erased == 1
 
     with lite.stopped():
-        restore(lite, saved)
+        lite.restore(saved)
     found = lite.look("supi", ANN) + lite.look("gpsi", PHONE) + lite.look("ipv4", "10.0.0.1")
     assert found == ["erased", "erased", "unknown"]
     assert lite.load(f"supi,gpsi\n{CAT},{PHONE}").newly_erased == 0  # The number's next holder.

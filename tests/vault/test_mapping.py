@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from idm import client
+from idm import client, connection
 from idm.messages import PREFIX
 from infra.crypto import blocks
 from infra.errors import ForbiddenError, InputError, NotFoundError, PeerError
@@ -215,7 +215,8 @@ def test_listed_files_are_imported_when_they_change_and_only_then(site):
 
 
 def test_only_the_agreed_intersection_gets_stable_pseudonyms(lite, monkeypatch):
-    monkeypatch.setattr(client, "PIECE_ROWS", 2)
+    for module in (client, connection):
+        monkeypatch.setattr(module, "PIECE_ROWS", 2)
     everyone = ids(*(f"imsi-0010100000000{n:02}" for n in range(7)))
     lite.core.enrol("churn", "supi", everyone)
     attempts = [lite.coordinator.open_attempt("churn").id for _ in range(2)]

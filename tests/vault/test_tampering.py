@@ -4,7 +4,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import delete, insert, select
 
-from idm.audit import chain, log
+from idm.audit import chain
 from idm.audit.chain import Checkpoint
 from idm.storage import schema
 from infra.errors import NwfedError
@@ -26,10 +26,8 @@ def test_the_vault_does_not_vouch_for_a_record_slipped_in_while_it_was_down(lite
     lite.look("supi", ANN)
     stranger = Ed25519PrivateKey.generate()
     with lite.sql() as database:
-        seq, *fields, _, _, previous = log.newest(database)
-    forged = dict(
-        zip(chain.COLUMNS, chain.link(stranger, (seq + 1, *fields), previous), strict=True)
-    )
+        seq, *fields, _, _, previous = database.execute(select(schema.records)).all()[-1]
+    forged = chain.link(stranger, (seq + 1, *fields), previous)
 
     def slip_in():
         with lite.sql() as database:

@@ -1,0 +1,32 @@
+"""The log travels in pages of JSON lines."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
+import polars as pl
+
+from idm.audit import chain
+from idm.messages import PAGE_RECORDS, Filter
+
+_NUMBERS = ("seq", "key_version", "identifiers", "records")
+
+
+def turn(fetch: Callable[[Filter], bytes], wanted: Filter) -> Iterator[bytes]:
+    """Every page, and at least one. The next is fetched while the caller works on this one."""
+    page = fetch(wanted)
+    with ThreadPoolExecutor(1) as pool:
+        while page.count(b"\n") == PAGE_RECORDS:
+            last = chain.number(page[page.rfind(b"\n", 0, -1) + 1 :])
+            rest = {"after": last, "limit": wanted.limit and wanted.limit - PAGE_RECORDS}
+            coming = pool.submit(
+                copy_context().run, fetch, wanted := wanted.model_copy(update=rest)
+            )
+            yield page
+            page = coming.result()
+    yield page
+
+
+def as_frame(page: bytes, columns: Iterable[str] = chain.FIELDS) -> pl.DataFrame:
+    schema = pl.Schema({name: pl.Int64 if name in _NUMBERS else pl.String for name in columns})
+    return pl.read_ndjson(page, schema=schema) if page else schema.to_frame()
