@@ -44,7 +44,14 @@ class Decision(BaseModel):
 
     @property
     def base_accuracy(self) -> float:
-        return self.live.accuracy if self.live else self.entry.accuracy
+        """A regression that is always within its tolerance can still be bettered.
+
+        So it counts as if it had missed one more row, which a higher accuracy can beat.
+        """
+        measure = self.live or self.entry.card.training
+        if measure.accuracy == 1 and self.entry.card.task == "regression":
+            return measure.rows / (measure.rows + 1)
+        return measure.accuracy
 
 
 class InUse(BaseModel):

@@ -82,16 +82,20 @@ class Supply:
         return self._node.client(self._mtlf).call("GET", urls[0]).content
 
     def _to_beat(self, decision: Decision) -> MLEventSubscription:
+        project, card = self._node.project, decision.entry.card
+        study = project.studies.get(card.study)
+        # An accuracy at one tolerance is no yardstick for models trained at another.
+        outdated = card.tolerance and study and study.tolerance not in (None, card.tolerance)
         # Rounded up, so that no worse model passes even where the exact value is lost.
         condition = MLRepEventCondition(
             mlAccuracyThreshold=math.ceil(percent(decision.base_accuracy)), modelMetric="ACCURACY"
-        ).with_vendor(self._node.project, ExactThreshold(accuracy=decision.base_accuracy))
+        ).with_vendor(project, ExactThreshold(accuracy=decision.base_accuracy))
         return MLEventSubscription(
-            mLEvent=decision.entry.card.analytics_id,
+            mLEvent=card.analytics_id,
             mLEventFilter=EventFilter(),
             useCaseCxt=decision.entry.use_case,
             modelId=decision.entry.model_id,
-            mlEvRepCon=condition,
+            mlEvRepCon=None if outdated else condition,
         )
 
     def _body(

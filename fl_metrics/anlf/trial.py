@@ -3,6 +3,7 @@
 Two models are compared only on the very same rows, against the same label and tolerance.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ class Trial:
         problems = []
         for source in sources:
             try:
-                hits = self._hits(entry, self._read(source, entry), entry).drop_nulls()
-                return int(hits.sum()) / len(hits), len(hits)
+                errors = self._errors(entry, self._read(source, entry), entry).drop_nulls()
+                return _accuracy(errors, entry), len(errors)
             except InputError as error:
                 problems.append(_located(source, error))
         raise problems[0]
@@ -49,12 +50,12 @@ class Trial:
         for source in sources:
             try:
                 frame = self._read(source, new, old)
-                ours = self._hits(new, frame, new)
+                ours = self._errors(new, frame, new)
             except InputError as error:
                 problems.append(_located(source, error))
                 continue
             try:
-                return _compare(ours, self._hits(old, frame, new), old)
+                return _compare(ours, self._errors(old, frame, new), new, old)
             except (InputError, NotFoundError) as error:
                 if old.card.study == new.card.study:
                     return Finding(
@@ -70,17 +71,12 @@ class Trial:
         if new.card.study != old.card.study and not ours & theirs:
             return _unlike(old, "they have no input in common")
         note = "" if ours == theirs else "; their input columns differ"
-        errors = new.card.training.mae, old.card.training.mae
-        if (
-            new.card.tolerance != old.card.tolerance
-            and errors[0] is not None
-            and errors[1] is not None
-        ):
-            better = errors[0] < errors[1]
-            figures = (
-                f"and the tolerances differ, so the mean training error decides: {errors[0]:.6g} "
-                f"against {errors[1]:.6g}"
-            )
+        error, rival = new.card.training.mae, old.card.training.mae
+        unlike = new.card.tolerance != old.card.tolerance
+        if (unlike or new.accuracy == old.accuracy) and error is not None and rival is not None:
+            better = error < rival
+            why = "tolerances differ" if unlike else "accuracies are equal"
+            figures = f"and the {why}, so the mean training error decides: {_against(error, rival)}"
         else:
             better = new.accuracy > old.accuracy
             figures = "so training accuracy decides: " + " against ".join(
@@ -96,19 +92,18 @@ class Trial:
                 inputs[name] = categories and [*categories, *(inputs.get(name) or [])]
         return source.read(_label(entries[0]), inputs)
 
-    def _hits(self, entry: Entry, frame: pl.DataFrame, yardstick: Entry) -> pl.Series:
-        """For each row, whether the model is right; null where it has no answer."""
+    def _errors(self, entry: Entry, frame: pl.DataFrame, yardstick: Entry) -> pl.Series:
+        """For each row, how far off the model is (a wrong class by 1); null without an answer."""
         predictions = self._models.run(entry, frame).predictions
         if predictions.null_count() == len(predictions):
             raise InputError("it has no labelled row that the model can answer")
         labels = frame[_label(yardstick)]
         if entry.card.task == "regression":
-            errors = (predictions - pl.Series(as_numbers(labels))).abs()
-            return errors <= (yardstick.card.tolerance or 0)
+            return (predictions - pl.Series(as_numbers(labels))).abs().fill_nan(math.inf)
         truth = meanings(as_texts(labels))
         if not truth.is_in(meanings(pl.Series(entry.card.classes)).to_list()).any():
             raise InputError(f"the column {labels.name!r} holds none of the model's classes")
-        return meanings(predictions) == truth
+        return (meanings(predictions) != truth).cast(pl.Float64)
 
 
 def _label(entry: Entry) -> str:
@@ -119,13 +114,24 @@ def _located(source: LiveData, error: InputError) -> InputError:
     return InputError(f"[anlf] live.{source.key}: {error}")
 
 
-def _compare(ours: pl.Series, theirs: pl.Series, old: Entry) -> Finding:
+def _accuracy(errors: pl.Series, yardstick: Entry) -> float:
+    return int((errors <= (yardstick.card.tolerance or 0)).sum()) / len(errors)
+
+
+def _against(error: float, rival: float) -> str:
+    return f"{error:.6g} against {rival:.6g}"
+
+
+def _compare(ours: pl.Series, theirs: pl.Series, new: Entry, old: Entry) -> Finding:
     both = pl.DataFrame({"new": ours, "old": theirs}).drop_nulls()
     if both.is_empty():
         raise InputError("the two models know different subscribers")
-    right, rival = both.sum().row(0)
-    figures = " against ".join(compared(right / both.height, rival / both.height))
-    better = right > rival
+    right, rival = (_accuracy(errors, new) for errors in both.iter_columns())
+    better, figures = right > rival, " against ".join(compared(right, rival))
+    if right == rival and new.card.task == "regression":
+        error, rivals = both.mean().row(0)
+        better = error < rivals
+        figures = f"both {right:.2%}, with a mean error of {_against(error, rivals)}"
     reason = f"on {both.height:,} live rows, {figures} for {old.name}"
     return (
         Finding("adopted", f"it is better {reason}")

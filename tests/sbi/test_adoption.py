@@ -142,6 +142,7 @@ def test_a_rollback_lasts_and_only_a_later_model_ends_it(cluster):
     after = outcome(cluster, second)
     assert (after.verdict, after.in_use.version) == ("rolled_back", 1) and "ada" in after.reason
     assert predict(cluster, [{"x": 60}])["predictions"] == ["0"]
+    assert (anlf.in_use("load").version, anlf.in_use("other")) == (1, None)
     assert outcome(cluster, publish(cluster, 0.95)).verdict == "adopted"
 
 
@@ -216,19 +217,46 @@ def test_unlike_models_are_not_compared(blind):
     ]
 
 
-def test_regression_models_are_tried_at_one_tolerance(cluster, tmp_path):
+def regression(cluster, slope, tolerance, accuracy=0.99, mae=1):
+    """The live rows have a slope of 1."""
+    file = linear_file({"x": slope}, bias=0.5, classes=(), tolerance=tolerance)
+    training = Metrics(rows=999, accuracy=accuracy, mae=mae)
+    facts = {"task": "regression", "classes": [], "tolerance": tolerance, "training": training}
+    return offer(cluster, accuracy, file, **facts)
+
+
+@pytest.fixture
+def numeric(cluster, tmp_path):
     (tmp_path / "live.csv").write_text("x,y\n" + "".join(f"{x},{x}.5\n" for x in range(100)))
+    return cluster
 
-    def regression(slope, tolerance):
-        file = linear_file({"x": slope}, bias=0.5, classes=(), tolerance=tolerance)
-        training = Metrics(rows=9, accuracy=0.99, mae=1)
-        facts = {"task": "regression", "classes": [], "tolerance": tolerance, "training": training}
-        return offer(cluster, 0.99, file, **facts)
 
-    assert regression(1.125, tolerance=5).in_use.base_accuracy == 0.41
-    lenient = regression(1.25, tolerance=11)
+def test_regression_models_are_tried_at_one_tolerance(numeric):
+    assert regression(numeric, 1.125, tolerance=5).in_use.base_accuracy == 0.41
+    lenient = regression(numeric, 1.25, tolerance=11)
     assert lenient.verdict == "declined" and "45.00% against 89.00%" in lenient.reason
-    assert predict(cluster, [{"x": 8}])["predictions"] == [9.5]
+    assert predict(numeric, [{"x": 8}])["predictions"] == [9.5]
+
+
+def test_a_regression_that_is_always_within_tolerance_yields_to_a_closer_one(numeric):
+    assert regression(numeric, 1.02, tolerance=5).in_use.base_accuracy == 100 / 101
+    assert regression(numeric, 1.0, tolerance=5, accuracy=0.99).verdict == "not_notified"
+    same, farther, closer = (regression(numeric, s, 5, accuracy=1) for s in (1.02, 1.04, 1.01))
+    assert (same.verdict, farther.verdict, closer.verdict) == ("declined", "declined", "adopted")
+    assert "both 100.00%, with a mean error of 0.495 against 0.99" in closer.reason
+
+
+def test_without_live_data_the_mean_training_error_parts_two_perfect_regressions(blind):
+    verdicts = [regression(blind, 1.0, 5, accuracy=1, mae=mae).verdict for mae in (2, 2, 3, 1)]
+    assert verdicts == ["adopted", "declined", "declined", "adopted"]
+
+
+def test_a_tighter_tolerance_does_not_hide_a_better_model(numeric):
+    regression(numeric, 1.02, tolerance=5)
+    numeric.project.path.write_text(LIVE.replace("[anlf]", "tolerance = 0.5\n[anlf]"))
+    closer = regression(numeric, 1.01, tolerance=0.5, accuracy=0.5)
+    assert (closer.verdict, closer.in_use.base_accuracy) == ("adopted", 0.51)
+    assert regression(numeric, 1.0, tolerance=0.5, accuracy=0.51).verdict == "not_notified"
 
 
 @pytest.mark.slow
