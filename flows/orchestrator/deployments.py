@@ -36,10 +36,12 @@ class Deployments:
             deployment = await self._register(project, flow, name, parameters)
             wanted[deployment] = cron
         for known in await self._client.read_deployments(deployment_filter=OURS):
-            # A schedule made in the UI is the user's work, and the study may be back in a minute.
-            if known.id in wanted or any(s.slug != _FROM_THE_FILE for s in known.schedules):
-                await self._schedule(known, wanted.get(known.id))
-            else:
+            await self._schedule(known, wanted.get(known.id))
+
+    async def remove_the_rest(self) -> None:
+        """Those of studies that have left the file, unless someone scheduled them in the UI."""
+        for known in await self._client.read_deployments(deployment_filter=OURS):
+            if known.id not in self._applied and not known.schedules:
                 await self._client.delete_deployment(known.id)
 
     async def _register(

@@ -52,7 +52,9 @@ async def serve(project: Project, ready: Callable[[], None]) -> None:
         )
         await (_create_pool(client, pool) if pool else backlog.requeue_claimed(client))
         await backlog.skip_missed(client)
-        upkeep = asyncio.create_task(keep_up(await register()))
+        registered = await register()
+        await deployments.remove_the_rest()  # Not at each edit: a study may be back in a minute.
+        upkeep = asyncio.create_task(keep_up(registered))
         ready()
         await (upkeep if pool else runner.start())
 

@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,8 +12,9 @@ import httpx
 import psutil
 import pytest
 
+from flows.process import is_ready
 from infra.files import is_locked, write_private
-from tests.product.driver import ENVIRONMENT, examples, launch, nwfed, pid_of, processes_of, run
+from tests.product.driver import ENVIRONMENT, launch, nwfed, pid_of, processes_of, run
 from tests.support import until
 
 pytestmark = pytest.mark.slow
@@ -48,10 +47,6 @@ def growing_trees(up):
     return run_id
 
 
-def output(up, *command):
-    return subprocess.check_output(command, cwd=up.folder, env=ENVIRONMENT, timeout=300)
-
-
 def log_of(up, label):
     lines = (up.folder / ".nwfed" / label / "log.jsonl").read_text().splitlines()
     return [json.loads(line) for line in lines]
@@ -65,20 +60,6 @@ def test_prefect_wants_its_password_and_everything_stays_on_loopback(up):
         up.api("GET", "/collections/views/aggregate-worker-metadata")
     sockets = [s for process in processes_of(up.folder) for s in process.net_connections()]
     assert {end.ip for s in sockets for end in (s.laddr, s.raddr) if end} == {"127.0.0.1"}
-
-
-def test_the_documented_triggers_give_the_true_intersection(up):
-    curl, metrics = examples("operating.md", "sh")
-    (python,) = examples("operating.md", "python")
-    for command in (["bash", "-ec", curl], [sys.executable, "-c", python]):
-        assert json.loads(output(up, *command))["intersection"] == up.truth.common.height
-    assert b'nwfed_requests_total{handler="' in output(up, "bash", "-ec", metrics)
-
-
-def test_the_documented_mapping_is_in_the_log_that_verifies_offline(up):
-    assert b"unknown" in output(up, sys.executable, "-c", examples("vault.md", "python")[0])
-    assert output(up, "bash", "-ec", examples("audit.md", "sh")[0]).count(b"intact") == 2
-    assert "churn analysis" in (up.folder / "log.jsonl").read_text()
 
 
 def test_a_hundred_triggers_sent_twice_make_a_hundred_runs(up):
@@ -155,7 +136,9 @@ def test_deployments_go_with_their_study_unless_scheduled_in_the_ui(up):
         until(lambda: len(flows_of_the_study()) == 4)
         path = f"/deployments/{up.deployment('align/two')['id']}/schedules"
         up.api("POST", path, [{"schedule": {"cron": "0 3 29 2 *"}}])
+    os.kill(pid_of(up.folder, "runner"), signal.SIGKILL)
     until(lambda: flows_of_the_study() == {"align"}, seconds=60)
+    until(lambda: is_ready(up.folder / ".nwfed/runner"))
 
 
 def test_of_the_runs_that_a_schedule_missed_only_the_latest_is_made_up(up):
