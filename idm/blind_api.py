@@ -3,13 +3,14 @@
 import threading
 import time
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Response
 
 from idm.access import Held, Member
-from idm.blind_messages import MAPPING, Opened, Opening, two_types
-from idm.blind_relay import relay_for
+from idm.blind_messages import MAPPING, Opened, Opening
+from idm.blind_plan import maps_blindly, relay_for, two_types
 from infra.errors import ForbiddenError, NotFoundError
 from infra.http.server import Body
 from infra.node import Node
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 600
 _SWEEP_SECONDS = 30
+_SETTLED_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -51,14 +53,20 @@ class _Admission:
 def router(node: Node) -> APIRouter:
     mappings: dict[tuple[str, Role], _Mapping] = {}
     admission = _Admission()
+    started = time.monotonic()
 
-    def forget_the_abandoned() -> float:
+    def tend() -> float:
+        """Forget what was abandoned. Load Numba ahead of a run, unless up only for a command."""
+        if (early := started + _SETTLED_SECONDS - time.monotonic()) > 0:
+            return early
+        if maps_blindly(node.project):
+            import_module("idm.blind")
         for key, mapping in mappings.copy().items():
             if time.monotonic() - mapping.used > IDLE_SECONDS:
                 mappings.pop(key, None)
         return _SWEEP_SECONDS
 
-    routes = APIRouter(prefix=MAPPING, lifespan=Worker("sweep", forget_the_abandoned).running)
+    routes = APIRouter(prefix=MAPPING, lifespan=Worker("blind mapping", tend).running)
 
     @routes.post("")
     def blind_map(study: str, attempt: str, opening: Opening, call: Member, vault: Held) -> Opened:

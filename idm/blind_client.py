@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from idm.blind import Asker
 from idm.blind_messages import MAPPING, RELAY, Opened, Opening
-from idm.blind_relay import Relay, relay_for
+from idm.blind_plan import relay_for
+from idm.blind_relay import Relay
 from idm.identifiers import digests
 from infra.crypto import blocks, lookup
 from infra.crypto.blocks import Blocks
@@ -20,25 +22,36 @@ from infra.roles import Kind, Role
 STAGE = "mapping blindly"
 SHARD_SECONDS = 120
 _OPENING_SECONDS = 600  # The vault first derives and audits a token for every subscriber.
+_PIECE = 2**18
+
+
+class Wanted:
+    """Identifiers as digests, so that their text, which is far larger, can be dropped."""
+
+    def __init__(self, kind: str, ids: pl.DataFrame) -> None:
+        if ids.height > MAX_ITEMS:
+            raise InputError(f"a participant may bring at most {MAX_ITEMS:,} identifiers")
+        self.kind = kind
+        self.namespace: str | None = ids["scope"][0] if "scope" in ids and ids.height else None
+        every = np.empty((ids.height, 2), np.uint64)
+        for start in range(0, ids.height, _PIECE):
+            every[start : start + _PIECE] = digests(kind, ids.slice(start, _PIECE))
+        self.digests, self.rows = lookup.distinct(every)
 
 
 def blind_tokens(
     node: Node,
     study: str,
     attempt: str,
-    kind: str,
-    ids: pl.DataFrame,
+    wanted: Wanted,
     progress: Callable[[str, int, int], None],
 ) -> Blocks:
     """A token for each row, which is random where the identifier is no subscriber's.
 
     Participants of one organisation call it side by side, since one of them relays to the others.
     """
-    if ids.height > MAX_ITEMS:
-        raise InputError(f"a participant may bring at most {MAX_ITEMS:,} identifiers")
     progress(STAGE, 0, 0)
-    distinct, rows = lookup.distinct(digests(kind, ids))
-    namespace = ids["scope"][0] if "scope" in ids and ids.height else None
+    kind, namespace, distinct = wanted.kind, wanted.namespace, wanted.digests
     asker = Asker(distinct)
     opening = Opening(
         kind=kind, namespace=namespace, identifiers=len(distinct), offer=asker.offer.hex()
@@ -47,12 +60,13 @@ def blind_tokens(
         path = RELAY.format(study=study, attempt=attempt)
         _ask(node, colleague, path, asker, opening, progress)
     else:
-        if ids.height:
+        if len(distinct):
             path = MAPPING.format(study=study, attempt=attempt)
             _ask(node, node.project.role(Kind.IDM), path, asker, opening, progress)
         relay = Relay(kind, namespace, distinct, asker.tokens)
         relay.serve(node, study, attempt, lambda: progress(STAGE, 0, 0))
-    return blocks.take(asker.tokens, rows)
+    repeats = len(wanted.rows) > len(distinct)
+    return blocks.take(asker.tokens, wanted.rows) if repeats else asker.tokens
 
 
 def _ask(

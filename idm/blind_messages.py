@@ -6,7 +6,6 @@ from pydantic import Field, StringConstraints
 
 from idm.messages import PREFIX, Message, Text
 from infra.crypto.shards import MAX_ITEMS
-from infra.errors import InputError
 
 MAPPING = PREFIX + "/studies/{study}/blind/{attempt}"
 RELAY = PREFIX + "/studies/{study}/psi/{attempt}/tokens"
@@ -23,10 +22,3 @@ class Opening(Message):
 class Opened(Message):
     subscribers: int = Field(ge=0, le=MAX_ITEMS)
     answer: Points
-
-
-def two_types(organisation: str) -> InputError:
-    return InputError(
-        f"the participants of {organisation} must use one identifier type and namespace in a "
-        "study: equal tokens would link their identifiers"
-    )

@@ -1,9 +1,8 @@
 """Blind mapping for the further participants of an outside organisation.
 
-Two mappings by the vault agree exactly on subscribers, so an organisation that compared them would
-learn who is one. Only one of its participants therefore asks the vault. That one, the relay, then
-plays the vault's part for its colleagues, with {digest: token} of its own identifiers. They get
-noise for an identifier that it lacks, which could not be in the intersection anyway.
+Only one of them asks the vault (idm/blind_plan.py). That one, the relay, then plays the vault's
+part for its colleagues, with {digest: token} of its own identifiers. They get noise for an
+identifier that it lacks, which could not be in the intersection anyway.
 
 A colleague learns the relay's size, and the relay the colleague's. Together they know no more than
 the relay alone, apart from their own identifiers.
@@ -11,14 +10,15 @@ the relay alone, apart from their own identifiers.
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Depends, Response
 
-from idm.blind_messages import RELAY, Opened, Opening, two_types
-from infra.config.project import Project
+from idm.blind_messages import RELAY, Opened, Opening
+from idm.blind_plan import relay_for, two_types
 from infra.crypto.blocks import Blocks
 from infra.errors import ForbiddenError, NotFoundError, NwfedError, UnreachableError
 from infra.http.server import Body, Caller
@@ -29,18 +29,8 @@ if TYPE_CHECKING:
     from idm.blind import Programmer
 
 IDLE_SECONDS = 600
-_TICK_SECONDS = 0.1
-
-
-def relay_for(project: Project, study: str, member: Role) -> Role | None:
-    """The colleague that maps for this member, if the vault does not.
-
-    Where all members are of one organisation, only the vault's noise keeps non-subscribers out of
-    the intersection, so each of them asks the vault.
-    """
-    members = sorted({member, *map(project.participant, project.study(study).members)})
-    own = [role for role in members if role.organisation == member.organisation]
-    return own[0] if own[0] != member and own != members else None
+_HOLD_SECONDS = 10
+_TICK_SECONDS = 0.25
 
 
 class Relay:
@@ -50,22 +40,19 @@ class Relay:
         self._type, self._table = (kind, namespace or None), (digests, tokens)
         self._mappings: dict[Role, Programmer] = {}
         self._used = time.monotonic()
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
 
     def serve(self, node: Node, study: str, attempt: str, tick: Callable[[], None]) -> None:
         """Returns once every colleague has its tokens. `tick` may raise."""
         project, relays = node.project, _relays(node)
         members = map(project.participant, project.study(study).members)
         colleagues = [role for role in members if relay_for(project, study, role) == node.role]
-        relays[study, attempt] = self
-        try:
+        with relays.offering(study, attempt, self), self._changed:
             while late := [role for role in colleagues if not self._has_served(role)]:
                 if time.monotonic() - self._used > IDLE_SECONDS:
                     raise UnreachableError(f"{late[0]} did not fetch its tokens")
                 tick()
-                time.sleep(_TICK_SECONDS)
-        finally:
-            del relays[study, attempt]
+                self._changed.wait(_TICK_SECONDS)
 
     def open(self, caller: Role, opening: Opening) -> Opened:
         from idm.blind import Programmer  # Numba is slow to import.
@@ -73,7 +60,7 @@ class Relay:
         both_have_some = opening.identifiers and len(self._table[0])  # Else no namespace is known.
         if both_have_some and (opening.kind, opening.namespace or None) != self._type:
             raise two_types(caller.organisation)
-        with self._lock:
+        with self._changed:
             if caller in self._mappings:
                 raise ForbiddenError("an attempt allows one blind mapping each; align again")
             programmer = Programmer(bytes.fromhex(opening.offer), opening.identifiers, *self._table)
@@ -84,7 +71,10 @@ class Relay:
         if caller not in self._mappings:
             raise NotFoundError("that blind mapping has not been opened")
         self._used = time.monotonic()
-        return self._mappings[caller].reply(shard, request).tobytes()
+        hints = self._mappings[caller].reply(shard, request)
+        with self._changed:
+            self._changed.notify_all()
+        return hints.tobytes()
 
     def _has_served(self, colleague: Role) -> bool:
         return colleague in self._mappings and not self._mappings[colleague].unanswered
@@ -101,21 +91,41 @@ def router(node: Node) -> APIRouter:
 
     @routes.post("")
     def relay_map(study: str, attempt: str, opening: Opening, caller: Caller) -> Opened:
-        if (relay := relays.get((study, attempt))) is None:
+        if (relay := relays.find(study, attempt, _HOLD_SECONDS)) is None:
             raise NwfedError("it has no tokens yet", status=503, cause="NF_CONGESTION")
         return relay.open(caller, opening)
 
     @routes.post("/{shard}")
     def relay_shard(study: str, attempt: str, shard: int, caller: Caller, body: Body) -> Response:
-        if (relay := relays.get((study, attempt))) is None:
+        if (relay := relays.find(study, attempt)) is None:
             raise NotFoundError("that blind mapping is over; align again")
         return Response(relay.reply(caller, shard, body), media_type="application/octet-stream")
 
     return routes
 
 
-_OF_NODE: WeakKeyDictionary[Node, dict[tuple[str, str], Relay]] = WeakKeyDictionary()
+class _Relays:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str], Relay] = {}
+        self._opened = threading.Condition()
+
+    @contextmanager
+    def offering(self, study: str, attempt: str, relay: Relay) -> Iterator[None]:
+        with self._opened:
+            self._open[study, attempt] = relay
+            self._opened.notify_all()
+        try:
+            yield
+        finally:
+            del self._open[study, attempt]
+
+    def find(self, study: str, attempt: str, seconds: float = 0) -> Relay | None:
+        with self._opened:
+            return self._opened.wait_for(lambda: self._open.get((study, attempt)), seconds)
 
 
-def _relays(node: Node) -> dict[tuple[str, str], Relay]:
-    return _OF_NODE.setdefault(node, {})
+_OF_NODE: WeakKeyDictionary[Node, _Relays] = WeakKeyDictionary()
+
+
+def _relays(node: Node) -> _Relays:
+    return _OF_NODE.setdefault(node, _Relays())

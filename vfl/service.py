@@ -15,10 +15,10 @@ from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
 from infra.errors import ForbiddenError
-from infra.http.server import Caller
+from infra.http.server import Caller, only
 from infra.node import Node
 from infra.roles import Kind, Role
-from infra.sbi.routes import created, no_subscription, only
+from infra.sbi.routes import created, no_subscription
 from vfl.messages import SUBSCRIPTIONS, VflTrainingSub, VflTrainingSubs, VflTrainingSubsPatch
 
 _FORGOTTEN_AFTER_SECONDS = 7 * 86400

@@ -1,5 +1,6 @@
 """`[participants.NAME]`. One without datasets runs elsewhere."""
 
+import re
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -20,7 +21,9 @@ class Participant(Server):
     @field_validator("dask")
     @classmethod
     def _is_a_scheduler(cls, address: str) -> str:
-        if not address.startswith(("tcp://", "tls://")):
+        # Dask hangs on an address that it cannot parse.
+        port = re.fullmatch(r"(?:tcp|tls)://(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", address)
+        if not port or int(port[1]) > 65535:
             raise ValueError('write the address of a scheduler, such as "tls://host:8786"')
         return address
 

@@ -12,6 +12,7 @@ from infra.config.project import load
 from infra.crypto import blocks
 from infra.errors import InputError
 from tests.alignment.world import CONFIG, config
+from tests.psi.parties import configuration
 from vfl.alignment.causes import too_few_common
 from vfl.alignment.check import check
 from vfl.alignment.export import check_export
@@ -20,6 +21,7 @@ from vfl.alignment.steps import PartyCounts
 
 PUSH = 'source = { kind = "push", name = "probe" }'
 SMF = 'source = { kind = "smf", name = "smf", address = "%s://127.0.0.1:1" }'
+IDM = '\n[idm]\norganisation = "operator"'
 LIVE = '[anlf]\nlive.churn = "live.csv"\n'
 CROWD = "".join(f'[participants.p{n}]\norganisation = "o"\n' for n in range(9))
 
@@ -55,6 +57,8 @@ def test_check_says_how_each_party_is_mapped(tmp_path):
         (config(study='predict = ["shop.prospect"]'), "shop has no dataset prospect"),
         (config(study='psi = "oprf"').replace('= "shop"', '= "shop"\nengines = ["ecdh"]'), "shop"),
         (CONFIG.replace('= "shop"', '= "shop"\ndask = "host:1"'), "address of a scheduler"),
+        (CONFIG.replace('= "shop"', '= "shop"\ndask = "tcp://host"'), "address of a scheduler"),
+        (configuration(dict.fromkeys("abc", "shop")).replace("abc", "churn") + IDM, "all 3 memb"),
         (
             CONFIG.replace('= ["core', "= [" + "".join(f'"p{n}.d", ' for n in range(9)) + '"core')
             + CROWD,

@@ -81,6 +81,7 @@ def test_a_stalled_party_ends_the_run_and_leaves_the_previous_alignment(aligned,
     monkeypatch.setattr(participant.Attempt, "_intersect", stalling)
     monkeypatch.setattr("vfl.psi.link.STALL_SECONDS", 1)
     monkeypatch.setattr("vfl.psi.link._QUIET_SECONDS", 0)  # Before the send times out, at 2 s.
+    monkeypatch.setattr("vfl.psi.mailbox._HOLD_SECONDS", 0.2)
     notice_stalls(monkeypatch)
     try:
         with pytest.raises(NwfedError, match="shop"):

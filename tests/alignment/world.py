@@ -5,26 +5,16 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from idm import api as vault_api
-from idm import blind_api
 from idm.client import VaultClient
 from idm.messages import Identifier
 from infra.crypto import blocks
 from infra.node import Node
 from infra.roles import Kind
 from infra.runs import Run
-from tests.cluster import Cluster
-from vfl import service
-from vfl.alignment import api
+from tests.cluster import Cluster, routers_of
 from vfl.alignment.coordinator import align
 from vfl.alignment.store import Alignments
-from vfl.ingest import api as ingest_api
-from vfl.psi import api as psi_api
 
-ROUTERS = {
-    Kind.IDM: [vault_api.router, blind_api.router],
-    Kind.PARTICIPANT: [service.router, api.router, ingest_api.router, psi_api.router],
-}
 SUBSCRIBERS = 300  # People from this number on are with another operator.
 
 CONFIG = """
@@ -99,7 +89,7 @@ def write_network(folder, core=range(100), shop=(*range(60, 130), *range(300, 32
 
 class World(Cluster):
     def __init__(self, folder, text):
-        super().__init__(folder, text, ROUTERS)
+        super().__init__(folder, text, routers_of(Kind.IDM, Kind.PARTICIPANT))
         self.folder, self.notes = folder, []
 
     @property

@@ -15,17 +15,16 @@ from vfl.psi.party import intersect
 ORGANISATIONS = {"a": "operator", "b": "shop", "c": "bank", "d": "operator", "e": "shop"}
 
 
-def configuration(organisations=ORGANISATIONS, **extra):
-    """A study for each prefix of the participants: `ab`, `abc` and so on."""
-    names = list(organisations)
+def configuration(organisations=ORGANISATIONS, *studies, **extra):
+    """Studies are named for their members: each prefix (`ab`, `abc` and so on), and `studies`."""
+    names = "".join(organisations)
     sections = [
         f'[participants.{name}]\norganisation = "{organisation}"\n{extra.get(name, "")}\n'
         'datasets.d = { path = "d.csv", id = { column = "id", type = "supi" } }'
         for name, organisation in organisations.items()
     ]
-    for count in range(2, len(names) + 1):
-        datasets = [f"{name}.d" for name in names[:count]]
-        study = "".join(names[:count])
+    for study in (*(names[:count] for count in range(2, len(names) + 1)), *studies):
+        datasets = [f"{name}.d" for name in study]
         sections.append(f'[studies.{study}]\nkind = "vertical"\ndatasets = {datasets}')
     return "\n".join(sections)
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from idm import api, attempts, blind, blind_api, blind_client, blind_relay
-from idm.blind_client import blind_tokens
+from idm.blind_client import Wanted, blind_tokens
 from idm.blind_messages import MAPPING, RELAY, Opened, Opening
 from idm.client import VaultClient
 from idm.identifiers import digests
@@ -29,7 +29,7 @@ from infra.errors import (
 from infra.roles import Kind
 from tests.alignment.world import CONFIG, customers, world
 from tests.cluster import Cluster
-from tests.psi.parties import configuration
+from tests.psi.parties import ORGANISATIONS, configuration
 
 pytestmark = pytest.mark.slow
 SUBSCRIBERS = 1000
@@ -42,8 +42,9 @@ def supis(numbers):
 
 @pytest.fixture(scope="module")
 def _vault(tmp_path_factory):
-    config = '[idm]\norganisation = "operator"\nquotas.c = 50\n' + configuration()
-    config += '\n[studies.be]\nkind = "vertical"\ndatasets = ["b.d", "e.d"]'
+    config = '[idm]\norganisation = "operator"\nquotas.c = 50\n' + configuration(
+        {**ORGANISATIONS, "f": "shop", "g": "insurer"}, "be", "bef", "abef", "befg"
+    )
     routers = {Kind.IDM: [api.router, blind_api.router], Kind.PARTICIPANT: [blind_relay.router]}
     with Cluster(tmp_path_factory.mktemp("blind"), config, routers) as cluster:
         VaultClient(cluster.node("a")).enrol("ab", "supi", supis(range(SUBSCRIBERS)))
@@ -53,6 +54,7 @@ def _vault(tmp_path_factory):
 @pytest.fixture
 def vault(_vault, monkeypatch):
     monkeypatch.setattr(oprf, "ITEMS_PER_SHARD", 300)
+    monkeypatch.setattr(blind_client, "_PIECE", 700)
     _vault.traffic.clear()
     return _vault
 
@@ -62,7 +64,8 @@ def begin(cluster, study="ab"):
 
 
 def blindly(cluster, attempt, numbers, name="b", study="ab", kind="supi"):
-    return blind_tokens(cluster.node(name), study, attempt, kind, supis(numbers), lambda *_: None)
+    wanted = Wanted(kind, supis(numbers))
+    return blind_tokens(cluster.node(name), study, attempt, wanted, lambda *_: None)
 
 
 def directly(cluster, attempt, numbers):
@@ -168,10 +171,40 @@ def test_a_study_of_one_organisation_still_leaves_out_non_subscribers(vault):
     assert (ours == theirs).all(axis=1).tolist() == [True] * 10 + [False] * 10
 
 
-def side_by_side(cluster, attempt, **sets):
-    with ThreadPoolExecutor() as pool:
-        runs = [pool.submit(blindly, cluster, attempt, sets[name], name, "abcde") for name in sets]
+def test_three_members_of_one_outside_organisation_get_no_tokens(vault):
+    attempt = begin(vault, "bef")
+    with pytest.raises(InputError, match="all 3 members of study bef belong to shop"):
+        blindly(vault, attempt, range(5), "b", "bef")
+    # The vault does not rely on the participant's own file.
+    opening = Opening(kind="supi", identifiers=5, offer=oprf.Receiver().offer.hex())
+    client = vault.node("b").client(vault.role(Kind.IDM))
+    with pytest.raises(InputError, match="idm: all 3 members"):
+        client.call("POST", MAPPING.format(study="bef", attempt=attempt), json=opening)
+
+
+def side_by_side(cluster, attempt, study="abcde", **sets):
+    with ThreadPoolExecutor(len(sets)) as pool:
+        runs = [pool.submit(blindly, cluster, attempt, sets[name], name, study) for name in sets]
         return [run.result() for run in runs]
+
+
+@pytest.mark.parametrize("study", ["abef", "befg"], ids=["with the operator", "with a partner"])
+def test_what_three_colleagues_share_does_not_depend_on_who_is_a_subscriber(vault, study):
+    """Each group of numbers has five subscribers and five others."""
+    groups = {
+        holders: [*range(5 * n, 5 * n + 5), *range(2000 + 5 * n, 2005 + 5 * n)]
+        for n, holders in enumerate(["bef", "be", "bf", "ef"])
+    }
+    sets = {name: [x for held, xs in groups.items() if name in held for x in xs] for name in "bef"}
+    mapped = side_by_side(vault, begin(vault, study), study, **sets)
+    tokens = {
+        name: dict(zip(sets[name], blocks.to_hex(own), strict=True))
+        for name, own in zip(sets, mapped, strict=True)
+    }
+    for holders, numbers in groups.items():
+        agree = {len({tokens[name][number] for name in holders}) == 1 for number in numbers}
+        assert agree == {"b" in holders}
+    assert {seen.caller.name for seen in vault.traffic if "/blind/" in seen.path} == {"b"}
 
 
 @pytest.mark.parametrize("relayed", [True, False])
@@ -227,13 +260,15 @@ def test_a_relay_names_a_colleague_that_never_comes(vault, monkeypatch):
         blindly(vault, begin(vault, "abcde"), range(5), "b", "abcde")
 
 
-def test_a_colleague_that_waits_for_its_relay_can_be_cancelled(vault):
+def test_a_colleague_that_waits_for_its_relay_can_be_cancelled(vault, monkeypatch):
+    monkeypatch.setattr(blind_relay, "_HOLD_SECONDS", 0)
+
     def progress(*_):
         if any(seen.status == 503 for seen in vault.traffic):
             raise CancelledError("the run was cancelled")
 
     with pytest.raises(CancelledError):
-        blind_tokens(vault.node("e"), "abcde", "unknown", "supi", supis(range(5)), progress)
+        blind_tokens(vault.node("e"), "abcde", "unknown", Wanted("supi", supis([5])), progress)
 
 
 def test_a_whole_alignment_runs_through_a_relay(tmp_path):

@@ -1,5 +1,6 @@
 """What can be known to be wrong with a vertical study before anything runs."""
 
+from idm.blind_plan import require_no_comparison
 from infra.config.alignment import MAX_PARTIES
 from infra.config.dataset import STABLE_TYPES, Dataset
 from infra.config.mistakes import suggest
@@ -7,17 +8,17 @@ from infra.config.project import Project
 from infra.config.source import SMF_IDENTIFIERS
 from infra.errors import InputError
 from infra.roles import Kind
-from vfl.alignment.steps import vertical_study
 from vfl.psi.plan import choose_engine
 
 
 def check(project: Project, name: str) -> list[str]:
     """Lines that describe the alignment, for the participants whose datasets this file holds."""
-    study, key = vertical_study(project, name), f"{project.path}: studies.{name}"
+    study, key = project.vertical(name), f"{project.path}: studies.{name}"
     if len(study.members) > MAX_PARTIES:
         raise InputError(
             f"{key}.datasets: an alignment has 2 to {MAX_PARTIES} parties, not {len(study.members)}"
         )
+    require_no_comparison(project, name)
     for entry in study.predict:
         member, dataset = entry.split(".")
         if member not in study.members:

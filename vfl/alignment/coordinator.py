@@ -39,7 +39,6 @@ from vfl.alignment.steps import (
     Step,
     Terms,
     job_id,
-    vertical_study,
 )
 from vfl.messages import VflInteropInfo, VflTrainingSub, VflTrainingSubs, VflTrainingSubsPatch
 from vfl.psi.plan import choose_engine
@@ -50,7 +49,7 @@ Result = TypeVar("Result", bound=BaseModel)
 
 def align(node: Node, study: str, run: Run) -> AlignmentSummary:
     """Replace the study's alignment at all parties, or fail and replace it at none."""
-    vertical_study(node.project, study)
+    node.project.vertical(study)
     # A participant drops its unfinished alignment of a study for a newer one, so runs take turns.
     with locked(node.folder / f"align-{study}.lock"):
         return _align(node, study, run, None)
@@ -68,7 +67,7 @@ def align_for_prediction(
 
 
 def _align(node: Node, name: str, run: Run, prediction: Prediction | None) -> AlignmentSummary:
-    started, study, vault = time.monotonic(), vertical_study(node.project, name), VaultClient(node)
+    started, study, vault = time.monotonic(), node.project.vertical(name), VaultClient(node)
     check(node.project, name)
     terms = Terms.of(node.project, name)
     proposal = Proposal(

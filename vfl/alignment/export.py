@@ -12,12 +12,11 @@ from infra.errors import InputError
 from infra.files import replacing
 from infra.node import Node
 from infra.spreadsheets import as_plain_text
-from vfl.alignment.steps import vertical_study
 from vfl.alignment.store import Alignments
 
 
 def check_export(project: Project, study: str, participant: str, path: Path) -> None:
-    members = vertical_study(project, study).members
+    members = project.vertical(study).members
     if participant not in members:
         raise InputError(f"{participant} is not in study {study}; {suggest(participant, members)}")
     if project.participants[participant].is_remote:

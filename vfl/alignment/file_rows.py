@@ -41,23 +41,26 @@ class FileRows:
         self._left_out = Counter({OUTSIDE_WINDOW: rows.height - ids.height})
         self.unusable = Counter(dict(ids["problem"].drop_nulls().value_counts().iter_rows()))
         readable = ids["problem"].is_null()
-        self._ids, self._values = ids.filter(readable).drop("problem"), values.filter(readable)
+        ids, self._values = ids.filter(readable).drop("problem"), values.filter(readable)
+        self._ids, self._rows = ids.drop(ROW, strict=False), ids.select(ROW if to_score else [])
         self.usable = self._ids.height
 
     def enrol(self) -> None:
-        VaultClient(self._node).enrol(self._study, self._id.type, self._ids.drop(ROW, strict=False))
+        VaultClient(self._node).enrol(self._study, self._id.type, self._ids)
 
     def samples(self, step: Map, progress: Progress) -> Samples:
+        """Can be called once: it lets go of the identifiers."""
         node, study, kind = self._node, self._study, self._id.type
-        vault, ids, values = VaultClient(node), self._ids.drop(ROW, strict=False), self._values
-        found = np.ones(ids.height, bool)
+        vault, values, found = VaultClient(node), self._values, np.ones(self.usable, bool)
         if is_outside(node):
-            from idm.blind_client import blind_tokens  # Loads Numba.
+            from idm.blind_client import Wanted, blind_tokens  # Loads Numba.
 
-            ids = ids.drop("time", strict=False)
-            tokens = blind_tokens(node, study, step.attempt, kind, ids, progress)
+            wanted = Wanted(kind, self._ids)
+            del self._ids
+            tokens = blind_tokens(node, study, step.attempt, wanted, progress)
         else:
-            mapped = vault.tokens(study, step.attempt, kind, ids, self._id.clock_tolerance)
+            mapped = vault.tokens(study, step.attempt, kind, self._ids, self._id.clock_tolerance)
+            del self._ids
             self.unusable.update(mapped.counts)
             tokens, found = mapped.values, mapped.found
             if not found.all():
@@ -65,7 +68,7 @@ class FileRows:
         values = mask_locations(vault, study, values, self._locations, step.key_version)
         inputs = None
         if self._given is not None:
-            known = self._ids.select(ROW).filter(pl.Series(found))
+            known = self._rows.filter(pl.Series(found))
             known = known.with_columns(blocks.to_series(tokens, TOKEN))
             inputs = self._given.to_frame(self._id.column).with_row_index(ROW)
             inputs = inputs.join(known, on=ROW, how="left", maintain_order="left").drop(ROW)

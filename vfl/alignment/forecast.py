@@ -13,7 +13,6 @@ from infra.config.dataset import STABLE_TYPES, IdColumn
 from infra.config.project import Project
 from infra.roles import Kind
 from vfl.alignment.samples import within
-from vfl.alignment.steps import vertical_study
 
 
 def fingerprints(ids: pl.DataFrame) -> pl.DataFrame:
@@ -51,7 +50,7 @@ def doubts(
     project: Project, name: str, datasets: Mapping[str, pl.DataFrame], known: Known | None
 ) -> Iterator[str]:
     """`datasets` has the fingerprints of the members read here; `known` is None if unknowable."""
-    study = vertical_study(project, name)
+    study = project.vertical(name)
     least = f"min_intersection is {study.min_intersection:,}"
     for member, every in datasets.items():
         column = project.dataset(name, member).id

@@ -176,8 +176,11 @@ class Attempt:
         job.progress("mapping")
         origin, self._origin = self._origin, None
         assert origin is not None and self._dataset.id is not None
-        samples, notes = origin.samples(self._mapping, job.progress), origin.notes
-        del origin  # The identifiers take more memory than all that follows.
+        try:
+            samples, notes = origin.samples(self._mapping, job.progress), origin.notes
+        except InputError as error:
+            raise InputError(f"dataset {self._name}: {error}", cause=error.cause) from None
+        del origin
         usable = len(samples.tokens)
         self._samples = samples.one_row_each(self._dataset)
         counts = PartyCounts(

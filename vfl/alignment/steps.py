@@ -11,11 +11,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from infra.config.alignment import AlignedStudy
 from infra.config.base import Name
 from infra.config.participant import Engine
 from infra.config.project import Project
-from infra.errors import InputError
 
 SCHEME = "nwfed-alignment-v1"
 
@@ -23,13 +21,6 @@ AlignmentId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Reasons = Annotated[
     dict[Annotated[str, Field(pattern=r"^[\w ,'-]{1,80}$")], NonNegativeInt], Field(max_length=32)
 ]
-
-
-def vertical_study(project: Project, name: str) -> AlignedStudy:
-    study = project.study(name)
-    if not isinstance(study, AlignedStudy):
-        raise InputError(f"study {name} is horizontal, and only a vertical study is aligned")
-    return study
 
 
 def job_id(alignment: str, step: str) -> str:
@@ -45,7 +36,7 @@ class Terms(BaseModel):
 
     @classmethod
     def of(cls, project: Project, name: str) -> Self:
-        study = vertical_study(project, name)
+        study = project.vertical(name)
         return cls(
             organisations={m: project.participant(m).organisation for m in study.members},
             datasets=study.members,

@@ -1,0 +1,44 @@
+"""Who gets tokens from the vault, and who from a colleague.
+
+Two mappings by the vault agree exactly on subscribers, so an organisation that compared them would
+learn who is one. It gets two only if those two participants are the whole study: the comparison is
+then the study's result, and nothing else could keep non-subscribers out of it.
+"""
+
+from infra.config.project import Project
+from infra.errors import InputError
+from infra.roles import Kind, Role
+
+
+def maps_blindly(project: Project) -> bool:
+    """Whether any vertical study has a member outside the vault's organisation."""
+    studies = (study for study in project.studies.values() if study.kind == "vertical")
+    members = (project.participant(name) for study in studies for name in study.members)
+    return any(role.organisation != project.role(Kind.IDM).organisation for role in members)
+
+
+def require_no_comparison(project: Project, study: str) -> None:
+    members = project.study(study).members
+    organisation, *others = {project.participant(name).organisation for name in members}
+    vault = project.role(Kind.IDM).organisation
+    if len(members) > 2 and not others and organisation != vault:
+        raise InputError(
+            f"all {len(members)} members of study {study} belong to {organisation}, which could "
+            f"compare their tokens and learn who is a subscriber of {vault}; add a member of "
+            "another organisation, or join their datasets into two"
+        )
+
+
+def relay_for(project: Project, study: str, member: Role) -> Role | None:
+    """The colleague that maps for this member, if the vault does not."""
+    require_no_comparison(project, study)
+    members = sorted({member, *map(project.participant, project.study(study).members)})
+    own = [role for role in members if role.organisation == member.organisation]
+    return own[0] if own[0] != member and own != members else None
+
+
+def two_types(organisation: str) -> InputError:
+    return InputError(
+        f"the participants of {organisation} must use one identifier type and namespace in a "
+        "study: equal tokens would link their identifiers"
+    )
