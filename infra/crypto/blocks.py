@@ -54,7 +54,7 @@ def to_hex(blocks: Blocks, name: str = "") -> pl.Series:
 def from_hex(texts: pl.Series) -> Blocks:
     if texts.has_nulls() or (texts.str.len_bytes() != 2 * BLOCK_BYTES).any():
         raise ValueError("a block has 32 hexadecimal digits")
-    return from_bytes(bytes.fromhex(texts.str.join().item()))
+    return from_bytes(binascii.unhexlify(texts.str.join().item()))
 
 
 def take(blocks: Blocks, rows: NDArray[Any]) -> Blocks:

@@ -55,7 +55,8 @@ class Shard:
     def hash(self, items: Blocks, rows: Words) -> Blocks:
         """H: BLAKE3 of the shard's key, the item and the whole row, cut to 16 bytes."""
         key = blocks.from_bytes(self.sharding.key(self.index, "oprf-hash"))
-        joined = np.hstack([np.broadcast_to(key, items.shape), items, rows])
+        parts = (np.broadcast_to(key, items.shape), items, rows)
+        joined = np.hstack([part.view("V16") for part in parts])
         return blocks.digest(pl.Series(joined.view(np.uint8)).arr.to_list().cast(pl.Binary))
 
 

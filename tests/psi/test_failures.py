@@ -229,8 +229,8 @@ def test_terms_against_the_own_file_are_refused_before_any_message(tmp_path, siz
 @pytest.mark.parametrize(
     ("setting", "size", "accepted", "engine"),
     [
-        ("auto", 25_000, BOTH, "ecdh"),
-        ("auto", 25_001, BOTH, "oprf"),
+        ("auto", 2000, BOTH, "ecdh"),
+        ("auto", 2001, BOTH, "oprf"),
         ("auto", 10, ["oprf"], "oprf"),
         ("auto", 10**6, ["ecdh"], "ecdh"),
         ("oprf", 10, BOTH, "oprf"),

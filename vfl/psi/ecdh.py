@@ -18,9 +18,9 @@ from infra.crypto.blocks import Blocks
 from infra.crypto.shards import padded
 from infra.errors import PeerError
 from vfl.psi.engine import Match, Message, Shape, TwoPartyEngine
-from vfl.psi.plan import ECDH_UP_TO
 from vfl.psi.workers import Workers
 
+_ITEMS_PER_SHARD = 25_000  # Messages of 1 MB, far below the 2 GiB of protobuf.
 _POINT_BYTES = 33
 _PIECES_PER_WORKER = 2
 _SMALLEST_PIECE = 64
@@ -42,7 +42,9 @@ class Receiver:
 
         def match(reply: Sequence[bytes]) -> NDArray[np.intp]:
             setup = _parse(openmined.ServerSetup, reply[0])
-            _points(setup.raw.encrypted_elements, shape.sender_capacity)
+            theirs = _points(setup.raw.encrypted_elements, shape.sender_capacity)
+            if theirs != sorted(theirs):  # The library would silently miss matches.
+                raise PeerError("the points of a ServerSetup are not sorted")
             response = _parse(openmined.Response, reply[1])
             answers = _pieces(
                 _points(response.encrypted_elements, shape.receiver_capacity), workers
@@ -62,17 +64,18 @@ class Sender:
     def reply(self, shard: int, items: Blocks, request: bytes) -> Sequence[Message]:
         shape, workers = self._shape, self._workers
         key = openmined.server.CreateWithNewKey(True).GetPrivateKeyBytes()
-        asked = _parse(openmined.Request, request).encrypted_elements
-        answers = workers.map(
-            _answer, _pieces(_points(asked, shape.receiver_capacity), workers), key
-        )
+        asked = _parse(openmined.Request, request)
+        points = _points(asked.encrypted_elements, shape.receiver_capacity)
+        if not asked.reveal_intersection:  # The library's own check sees only our pieces.
+            raise PeerError("a Request asks for the size of the intersection, not its members")
+        answers = workers.map(_answer, _pieces(points, workers), key)
         own = workers.map(_encrypt, _pieces(_texts(items, shape.sender_capacity), workers), key)
         setup = openmined.ServerSetup()
         setup.raw.encrypted_elements.extend(sorted(point for piece in own for point in piece))
         return setup.SerializeToString(), b"".join(answers)
 
 
-ENGINE = TwoPartyEngine(ECDH_UP_TO, ("setup", "response"), Receiver, Sender)
+ENGINE = TwoPartyEngine(_ITEMS_PER_SHARD, ("setup", "response"), Receiver, Sender)
 
 
 def _blind(texts: list[str], key: bytes) -> bytes:

@@ -8,7 +8,7 @@ from infra.config.participant import Engine
 from infra.errors import InputError
 from infra.roles import Role
 
-ECDH_UP_TO = 25_000
+ECDH_UP_TO = 2_000  # Beyond it, the library costs several times the base OTs of `oprf`.
 
 
 def choose_engine(

@@ -1,4 +1,8 @@
-"""Where shards are computed: this machine's cores, or the participant's own Dask cluster."""
+"""Where shards are computed: this machine's cores, or the participant's own Dask cluster.
+
+Dask computes a task anew if its worker dies. That shows no pad twice: a task only returns a message
+and never sends one, and we take one result of it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
@@ -7,7 +11,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from infra.errors import UnreachableError, missing_extra
+from infra.errors import InputError, UnreachableError, missing_extra
 
 Result = TypeVar("Result")
 CONNECT_SECONDS = 10
@@ -25,10 +29,7 @@ class Workers:
     def map(self, task: Callable[..., Result], firsts: Iterable[Any], *rest: Any) -> list[Result]:
         results = []
         for future in [self._executor.submit(task, first, *rest) for first in firsts]:
-            try:
-                results.append(future.result())
-            except CancelledError:
-                raise UnreachableError("its Dask cluster went away") from None
+            results.append(future.result())
             self.finished += 1
         return results
 
@@ -61,6 +62,15 @@ def _cluster(address: str) -> Iterator[Workers]:
         client = library.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError:
         raise UnreachableError(f"the Dask scheduler at {address} cannot be reached") from None
-    with client:
-        # Not pure: Dask must never answer a task from the result of an earlier one.
-        yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()) or 1)
+    except TypeError:  # How Dask says that it has no TLS context.
+        raise InputError(f"{address} needs `distributed.comm.tls` in Dask's own settings") from None
+    try:
+        with client:
+            # Not pure: Dask must never answer a task from the result of an earlier one.
+            yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()) or 1)
+    except library.KilledWorker:
+        raise UnreachableError(
+            "its Dask workers keep dying on a shard; see their logs and memory limits"
+        ) from None
+    except (CancelledError, library.client.ClosedClientError):
+        raise UnreachableError("its Dask cluster went away") from None
