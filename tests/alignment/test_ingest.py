@@ -21,6 +21,7 @@ from infra.node import Node
 from infra.roles import Kind
 from tests import openapi
 from tests.alignment.world import World, config, gpsi, supi, usage, world, write_network
+from tests.support import free_ports
 from vfl.ingest.smf import SUBSCRIPTIONS
 
 pytestmark = pytest.mark.slow
@@ -166,7 +167,7 @@ def event(person, minute):
 
 @pytest.mark.parametrize("scheme", ["https", "http"])
 def test_the_events_of_an_smf_feed_the_alignment(shared, tmp_path, monkeypatch, scheme):
-    monkeypatch.setattr("vfl.ingest.api.RENEW_SECONDS", 0.2)
+    monkeypatch.setattr("vfl.ingest.upkeep.RENEW_SECONDS", 0.2)
     listener = socket.create_server(("127.0.0.1", 0))
     address = f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
     text = (
@@ -175,8 +176,7 @@ def test_the_events_of_an_smf_feed_the_alignment(shared, tmp_path, monkeypatch, 
         .replace('column = "imsi"', 'column = "supi", time = "timeStamp"')
     )
     if scheme == "http":
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            callback = f'h2c_listen = "127.0.0.1:{free.getsockname()[1]}"'
+        callback = f'h2c_listen = "127.0.0.1:{free_ports(1)[0]}"'
         text = text.replace("[participants.core]", f"[participants.core]\n{callback}")
     write_network(tmp_path)
     running = World(tmp_path, text)

@@ -1,33 +1,26 @@
 """Where a data source pushes its batches, and where an SMF sends its events."""
 
-import asyncio
-import logging
-import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Header, Path
+from fastapi import APIRouter, Depends, Header, Path
 from fastapi.responses import JSONResponse
 
 from infra.config.dataset import Dataset
-from infra.errors import ForbiddenError, NotFoundError, describe
+from infra.errors import ForbiddenError, NotFoundError
 from infra.http.server import Body, Caller
 from infra.node import Node
 from infra.roles import Kind, Role
 from infra.sbi.routes import no_subscription
 from vfl.alignment.check import check_dataset
 from vfl.ingest.smf import DATASETS, NsmfEventExposureNotification, SmfSubscription
+from vfl.ingest.upkeep import Upkeep
 
-RENEW_SECONDS = 60.0
-_RETRY_SECONDS = 5.0
 BatchName = Annotated[str, Path(pattern=r"^[\w.:-]{1,128}$")]
-_log = logging.getLogger(__name__)
 
 
 def router(node: Node) -> APIRouter:
     # The handlers import what they use, which spares most participants SQLAlchemy.
-    routes = APIRouter(prefix=DATASETS, lifespan=lambda app: _upkeep(node, app))
+    routes = APIRouter(prefix=DATASETS, lifespan=Upkeep(node).running)
 
     def pushed(dataset: str, caller: Caller) -> Dataset:
         return _fed_by(node, caller, dataset, "push")
@@ -79,12 +72,9 @@ def router(node: Node) -> APIRouter:
     return routes
 
 
-def _datasets(node: Node) -> dict[str, Dataset]:
-    return node.project.participants[node.role.name].datasets
-
-
 def _fed_by(node: Node, caller: Role, name: str, kind: str) -> Dataset:
-    source = _datasets(node)[name].source if name in _datasets(node) else None
+    datasets = node.project.participants[node.role.name].datasets
+    source = datasets[name].source if name in datasets else None
     # Without TLS nobody proves who they are; there the secret notifId stands for the SMF.
     cleartext = source and source.is_cleartext
     sender = (Kind.CONSUMER, "h2c") if cleartext else (Kind.SOURCE, source and source.name)
@@ -92,42 +82,3 @@ def _fed_by(node: Node, caller: Role, name: str, kind: str) -> Dataset:
     if source is None or source.kind != kind or caller.name != sender[1]:
         raise ForbiddenError(f"no dataset of that name takes such rows from {caller}")
     return check_dataset(node.project, node.role.name, name)
-
-
-@asynccontextmanager
-async def _upkeep(node: Node, _: FastAPI) -> AsyncIterator[None]:
-    subscriptions: dict[str, SmfSubscription] = {}
-    due: dict[str, float] = {}
-    stop = asyncio.Event()
-
-    def tend(name: str) -> None:
-        source = _datasets(node)[name].source if name in _datasets(node) else None
-        if source and source.keep_days:
-            from vfl.ingest.batches import Batches
-
-            Batches(node, name).remove_older(source.keep_days)
-        if source and source.kind == "smf":
-            check_dataset(node.project, node.role.name, name)
-            subscriptions[name] = SmfSubscription(node, name, source)
-            subscriptions[name].renew()
-        elif name in subscriptions:
-            subscriptions.pop(name).end()
-
-    async def keep_up() -> None:
-        while not stop.is_set():
-            for name in {*_datasets(node), *subscriptions}:
-                if due.get(name, 0) <= time.monotonic():
-                    try:
-                        await asyncio.to_thread(tend, name)
-                        due[name] = time.monotonic() + RENEW_SECONDS
-                    except Exception as error:  # noqa: BLE001 - One source must not end the rest.
-                        _log.warning("the source of dataset %s: %s", name, describe(error))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), min(_RETRY_SECONDS, RENEW_SECONDS))
-
-    task = asyncio.create_task(keep_up())
-    yield
-    stop.set()
-    await task
-    for subscription in subscriptions.values():
-        await asyncio.to_thread(subscription.end)

@@ -16,8 +16,8 @@ from idm.client import Mapped, VaultClient
 from infra.config.alignment import AlignedStudy
 from infra.config.dataset import Dataset, IdColumn
 from infra.crypto import blocks
+from infra.data.cells import as_text
 from infra.data.dataset import Rows, from_table
-from infra.data.labels import as_text
 from infra.data.table import Table
 from infra.errors import ForbiddenError, InputError
 from infra.node import Node
