@@ -1,13 +1,16 @@
 """One round of the secure sum beside Flower's SecAgg+, and a round's cost over real HTTP.
 
 Both compute a weighted mean with all parties in one process, and are timed in CPU seconds. Ours
-includes making, signing and checking every key. To install the peer:
+includes making, signing and checking every key. Flower is stopped once it has taken `--times` as
+long. Its error then comes from a round with few neighbours, which rounds its values the same way.
+To install the peer:
 
     python -m venv .peers/flower && .peers/flower/bin/pip install flwr==1.42.0
 """
 
 import argparse
 import json
+import math
 import os
 import signal
 import statistics
@@ -32,6 +35,7 @@ from tests.horizontal.network import study_file
 from tests.horizontal.parties import Parties
 
 FLOWER = PEERS / "flower/bin/python"
+FEW_NEIGHBOURS = 4
 NO_TELEMETRY = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 
@@ -50,11 +54,10 @@ def ours(folder, updates, counts):
     return seconds, float(np.abs(mean - counts @ updates / counts.sum()).max()), measurement.peak_gb
 
 
-def flower(folder, updates, counts, options):
+def flower(folder, neighbours, limit):
     """Its seconds, error and memory, or None if it ran into the limit."""
-    np.savez(folder / "inputs.npz", updates=updates, counts=counts)
     script = Path(__file__).with_name("flower_round.py")
-    arguments = [folder / "inputs.npz", str(options.neighbours), str(options.limit)]
+    arguments = [folder / "inputs.npz", str(neighbours), str(limit)]
     ended = subprocess.run(
         [FLOWER, "-P", script, *arguments],
         env={**os.environ, **NO_TELEMETRY, "FLWR_HOME": str(folder)},
@@ -76,10 +79,12 @@ def compare(size, options):
         row = [f"{participants} x {values:,}", seconds, error, memory]
         if not FLOWER.exists():
             return [*row, "", "", "", ""]
-        peer = flower(Path(folder), updates, counts, options)
-    if peer is None:
-        return [*row, f"over {options.limit}", "", "", f"over {options.limit / seconds:.0f}"]
-    return [*row, *peer, peer[0] / seconds]
+        np.savez(Path(folder, "inputs.npz"), updates=updates, counts=counts)
+        limit = math.ceil(options.times * seconds)
+        if peer := flower(Path(folder), options.neighbours, limit):
+            return [*row, *peer, peer[0] / seconds]
+        _, error, _ = flower(Path(folder), FEW_NEIGHBOURS, 600)
+    return [*row, f"over {limit}", error, "", f"over {options.times}"]
 
 
 def over_http(model, rounds):
@@ -105,7 +110,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     sizes = ["10x100000", "10x1000000", "50x100000", "100x10"]
     parser.add_argument("--size", nargs="*", default=sizes, help="participants x values")
-    parser.add_argument("--limit", type=int, default=600, help="CPU seconds a round of Flower")
+    parser.add_argument(
+        "--times", type=int, default=25, help="stop Flower at this many of our rounds"
+    )
     parser.add_argument("--neighbours", type=int, default=0, help="a client of Flower; 0 is all")
     parser.add_argument("--rounds", type=int, default=30, help="over HTTP; 0 skips that")
     options = parser.parse_args()

@@ -32,6 +32,7 @@ from infra.config.project import load
 from infra.node import Node
 from infra.roles import Kind
 from infra.runs import Run
+from tests.trees import memory
 from vfl.alignment.coordinator import align
 from vfl.alignment.store import Alignments
 from vfl.inference.coordinator import predict
@@ -105,7 +106,10 @@ def aligned_study(tables: public_sets.Tables) -> Iterator[Study]:
 
 
 def beside_peer(data: Path, trees: int, size: int | None, schemes: list[str]) -> None:
-    """Our first tree is unencrypted, so we grow one more and count its cost against the others."""
+    """Our first tree is unencrypted, so we grow one more and count its cost against the others.
+
+    The peer's schemes give the same trees, so only the first grows them all and has its AUC shown.
+    """
     guest, host = public_sets.default_credit(data)
     rows, python = [], PEERS / "secretflow/bin/python"
     with aligned_study((guest[:size], host[:size])) as study:
@@ -119,32 +123,74 @@ def beside_peer(data: Path, trees: int, size: int | None, schemes: list[str]) ->
         arrays = Path(folder) / "arrays.npz"
         np.savez(arrays, own=own.to_numpy(), other=other.to_numpy(), labels=labels, holdout=holdout)
         for scheme in schemes if python.exists() else ():
-            command = [python, Path(__file__).with_name("secretflow_sgb.py"), arrays, scheme, trees]
+            grown = trees if scheme == schemes[0] else 1
+            command = [python, Path(__file__).with_name("secretflow_sgb.py"), arrays, scheme, grown]
             with measured() as cost:
                 output = subprocess.check_output(
                     [*map(str, command)], env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
                 )
             peer = json.loads(output.splitlines()[-1])
-            cpu = peer["cpu_seconds"] / trees
-            figures = [cpu, peer["seconds"] / trees, cpu / ours, cost.peak_gb, peer["auc"]]
-            rows.append([f"SecretFlow SGB ({scheme})", *figures, peer["predict_seconds"]])
+            cpu = peer["cpu_seconds"] / grown
+            figures = [cpu, peer["seconds"] / grown, cpu / ours, cost.peak_gb]
+            model = [peer["auc"], peer["predict_seconds"]] if grown == trees else ["", ""]
+            rows.append([f"SecretFlow SGB ({scheme})", *figures, *model])
     if not python.exists():
         print("SecretFlow is not installed, and is skipped.", file=sys.stderr)
     header = ["CPU s a tree", "Wall s a tree", "CPU against ours", "Peak GB", "Held-out AUC"]
     print_table([f"{len(labels):,} rows", *header, "Scoring, s"], rows)
 
 
+def on_random_rows(tables: public_sets.Tables) -> list[float]:
+    with aligned_study(tables) as study:
+        card, cost = study.train()
+        own, other, labels, holdout = study.aligned()
+    assert card.holdout and card.vertical and card.vertical.alone
+    pooled = own.hstack(other.rename(lambda column: f"host {column}"))
+    reference = public_sets.pooled_auc(pooled, labels, holdout)
+    areas = [card.holdout.auc, reference, card.vertical.alone.auc]
+    return [len(labels), *areas, len(card.history), cost.seconds, cost.peak_gb]
+
+
+def on_whole_drives(tables: public_sets.Tables, drives: list[pl.DataFrame]) -> list[float]:
+    """The mean of five folds. A fold's drives lose their labels, and are scored by `predict`."""
+    from sklearn.metrics import roc_auc_score
+
+    (guest, host), folds = tables, []
+    pooled = guest.join(host, on="id", maintain_order="left")
+    with aligned_study(tables) as study:
+        for fold in range(5):
+            hidden = pl.col("id").is_in(pl.concat(drives[fold::5])["id"].implode())
+            known = pl.when(~hidden).then("y")
+            guest.with_columns(y=known).write_parquet(study.path.with_name("guest.parquet"))
+            align(study.node, "study", RUN)
+            card, cost = study.train()
+            file = predict(study.node, "study", RUN, card).file
+            scores = pl.read_csv(
+                study.project.state / "participant-guest" / file, schema_overrides={"id": pl.String}
+            ).join(pooled.filter(hidden), on="id")
+            held, labels = pooled.select(hidden).to_series().to_numpy(), pooled["y"].to_numpy()
+            alone = memory.train(
+                memory.labelled(pooled.select(known).to_series()),
+                pooled.select(guest.columns).drop("id", "y"),
+            )
+            areas = [
+                roc_auc_score(scores["y"], scores["probability_1"]),
+                public_sets.pooled_auc(pooled.drop("id", "y"), labels, held),
+                roc_auc_score(labels[held], alone.scores[0, held]),
+            ]
+            folds.append([*areas, len(card.history), cost.seconds, cost.peak_gb])
+    return [pooled.height, *np.mean(folds, axis=0).tolist()]
+
+
 def quality(data: Path, names: list[str], seed: int) -> None:
     rows = []
     for name in names:
-        with aligned_study(public_sets.overlapping(public_sets.SETS[name](data), seed)) as study:
-            card, cost = study.train()
-            assert card.holdout and card.vertical and card.vertical.alone
-            own, other, labels, holdout = study.aligned()
-            pooled = own.hstack(other.rename(lambda column: f"host {column}"))
-            reference = public_sets.pooled_auc(pooled, labels, holdout)
-            areas = [f"{auc:.4f}" for auc in (card.holdout.auc, reference, card.vertical.alone.auc)]
-            rows.append([name, len(labels), *areas, len(card.history), cost.seconds, cost.peak_gb])
+        tables = public_sets.overlapping(public_sets.SETS[name](data), seed)
+        if name == "cicv5g":  # Neighbouring rows of a drive are nearly the same.
+            size, *figures = on_whole_drives(tables, public_sets.cicv5g_drives(data))
+        else:
+            size, *figures = on_random_rows(tables)
+        rows.append([name, size, *(f"{auc:.4f}" for auc in figures[:3]), *figures[3:]])
     header = ["Joint AUC", "Pooled scikit-learn", "Label holder alone", "Trees", "Seconds"]
     print_table(["Set", "Aligned rows", *header, "Peak GB"], rows)
 
