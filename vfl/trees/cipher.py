@@ -19,12 +19,12 @@ hides the choices in a.
 """
 
 import math
-import os
 import secrets
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import polars as pl
 from tenseal import sealapi
 
 from infra.errors import PeerError
@@ -143,7 +143,7 @@ class Adder:
                 for limb, prime in enumerate(PRIMES):
                     add_windows(source[limb].ravel(), windows, prime, sums[output, limb, part])
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
             filling = pool.map(fill, range(len(sums)))
             masks = self._masks(len(sums))
             list(filling)

@@ -8,8 +8,9 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from tempfile import NamedTemporaryFile
-from typing import IO, Any, NamedTuple
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
@@ -44,9 +45,12 @@ def context() -> Any:
 
 
 class Porter:
-    """SEAL's binding reads and writes only files. Nothing secret is ever put in this one."""
+    """SEAL's binding reads and writes only files. Nothing secret is ever put in this one.
 
-    def __init__(self, file: IO[bytes]) -> None:
+    It is removed after each use: ext4 sends a file that is overwritten to the disk at once.
+    """
+
+    def __init__(self, file: Path) -> None:
         self._file = file
 
     def save_key(self, public: Any) -> bytes:
@@ -76,28 +80,27 @@ class Porter:
 
     def file_of(self, item: Any) -> bytes:
         """Uncompressed."""
-        item.save(self._file.name)
-        self._file.seek(0)
-        saved = self._file.read()
+        item.save(str(self._file))
+        saved = self._file.read_bytes()
+        self._file.unlink()
         magic, _, reserved, _ = _HEADER.unpack_from(saved)
         body = zstandard.decompress(saved[_HEADER.size :], max_output_size=2 * _PAIR_BYTES)
         return _HEADER.pack(magic, 0, reserved, _HEADER.size + len(body)) + body
 
     def _load(self, item: Any, content: bytes) -> Any:
-        self._file.seek(0)
-        self._file.write(content)
-        self._file.truncate()
+        self._file.write_bytes(content)
         try:
-            item.load(context(), self._file.name)
+            item.load(context(), str(self._file))
         except (RuntimeError, ValueError):
             raise PeerError("a key or ciphertext is malformed") from None
+        self._file.unlink()
         return item
 
 
 @contextmanager
 def porter() -> Iterator[Porter]:
-    with NamedTemporaryFile(buffering=0, prefix="nwfed-") as file:
-        yield Porter(file)
+    with TemporaryDirectory(prefix="nwfed-") as folder:
+        yield Porter(Path(folder, "item"))
 
 
 class _Samples(NamedTuple):
