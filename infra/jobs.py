@@ -87,7 +87,7 @@ class Jobs:
         return job
 
     def cancel_all(self) -> None:
-        for job in self._jobs.values():
+        for job in list(self._jobs.values()):
             job.cancelled.set()
 
 

@@ -15,7 +15,7 @@ from infra.errors import ForbiddenError, InputError, NwfedError, UnreachableErro
 from infra.files import private_folder
 from infra.http.client import Client, is_at
 from infra.jobs import Jobs
-from infra.nrf.client import discover
+from infra.nrf.client import Directory
 from infra.nrf.messages import SERVICES
 from infra.roles import GUESTS, Kind, Role
 from infra.trust.certificates import server_name
@@ -76,6 +76,10 @@ class Node:
     def jobs(self) -> Jobs:
         return Jobs(self.project.role(Kind.COORDINATOR))
 
+    @cached_property
+    def nrf(self) -> Directory:
+        return Directory(self)
+
     def require(self, caller: Role, *kinds: Kind) -> None:
         """Servers count as this file lists them; people, only from our own organisation."""
         own_guest = caller.kind in GUESTS and caller.organisation == self.role.organisation
@@ -101,7 +105,7 @@ class Node:
         has_nrf = project.nrf.address or address_file(project, nrf).exists()
         if has_nrf and role.kind in SERVICES and role != self.role:
             try:
-                return discover(self, role)
+                return self.nrf.discover(role)
             except NwfedError:
                 if not project.is_local(role):
                     raise

@@ -26,10 +26,6 @@ class AnlfClient:
     def status(self) -> Status:
         return self._client.ask(Status, "GET", STATUS)
 
-    def in_use(self, study: str) -> InUse | None:
-        """The study's own model that serves predictions; of several, the last adopted."""
-        return next((use for use in reversed(self.status().in_use) if use.study == study), None)
-
     def review(self, wait: float = 30) -> Status:
         """The status, once the AnLF has caught up with its live data and with the MTLF."""
         return self._client.ask(Status, "PUT", REVIEW, timeout=wait, patience=min(wait, 3))

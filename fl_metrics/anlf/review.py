@@ -10,7 +10,6 @@ import time
 from collections.abc import Hashable
 from contextlib import suppress
 from datetime import UTC, datetime
-from operator import attrgetter
 
 from sqlalchemy import Engine
 
@@ -75,10 +74,9 @@ class Review:
 
     def status(self) -> Status:
         decisions = self.ledger.decisions()  # First, so that no adoption shows before its use.
-        in_use = self.ledger.in_use().values()
         return Status(
             analytics_ids=self.supply.analytics_ids(),
-            in_use=[InUse.of(decision) for decision in sorted(in_use, key=attrgetter("adoption"))],
+            in_use=[InUse.of(decision) for decision in self.ledger.in_use().values()],
             decisions=decisions,
         )
 

@@ -153,7 +153,9 @@ class Monitor:
         uri = self._address(owner) + MONITORING
         client, path = self._callbacks.reach(owner, uri)
         answer = client.call("POST", path, json=subscription, timeout=5, patience=0, limit=2**20)
-        location = urljoin(uri, answer.headers.get("location", ""))
+        location = ""  # Without one, the subscription cannot be ended, but must not be repeated.
+        with suppress(KeyError, ValueError):
+            location = urljoin(uri, answer.headers["location"])
         self._change("UPDATE registrations SET subscription = ? WHERE id = ?", location, row.id)
 
     def _unsubscribe(self, row: Row[Any]) -> None:

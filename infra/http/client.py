@@ -184,10 +184,14 @@ class _Frames:
 def is_at(url: str, address: str) -> bool:
     """Whether it leads to that scheme, host and port, however they are spelt."""
     try:
-        ours, theirs = httpx.URL(address), httpx.URL(url)
+        return _origin(url) == _origin(address)
     except (httpx.InvalidURL, UnicodeError):
         return False
-    return (theirs.scheme, theirs.userinfo, theirs.netloc) == (ours.scheme, b"", ours.netloc)
+
+
+def _origin(url: str) -> tuple[str, bytes, bytes]:
+    parsed = httpx.URL(url)
+    return parsed.scheme, parsed.userinfo, parsed.netloc
 
 
 def revive(peer: str, status: int, cause: str, detail: str) -> NwfedError:

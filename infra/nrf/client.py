@@ -6,11 +6,9 @@ Real NRFs drop `nwdafInfo` and vendor members, so a role is found by its service
 
 import ssl
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 from uuid import NAMESPACE_URL, UUID, uuid5
-from weakref import WeakKeyDictionary
 
 from infra.errors import InputError, NwfedError, UnreachableError
 from infra.http.client import Client, is_at
@@ -24,53 +22,48 @@ if TYPE_CHECKING:
 _FRESH_SECONDS = 2
 
 
-@dataclass
-class _Directory:
-    client: Client
-    found: dict[Role, tuple[str, float]] = field(default_factory=dict)
-
-
-_directories: "WeakKeyDictionary[Node, _Directory]" = WeakKeyDictionary()
-
-
 def instance_id(node: "Node", role: Role) -> UUID:
     """Known to all who pinned the role's CA, and distinct between projects that share an NRF."""
     return uuid5(NAMESPACE_URL, node.trust.authority(role.organisation).decode() + role.label)
 
 
-def nrf_client(node: "Node") -> Client:
-    return _directory(node).client
+class Directory:
+    def __init__(self, node: "Node") -> None:
+        nrf = node.project.nrf
+        if nrf.ca is None or nrf.address is None:
+            self.client = node.sbi(node.project.role(Kind.NRF))
+        else:
+            self.client = _foreign_client(
+                nrf.address, nrf.ca, nrf.certificate or node.identity.path
+            )
+        self._node = node
+        self._found: dict[Role, tuple[str, float]] = {}
 
+    def discover(self, role: Role) -> str:
+        """The role's address; while the NRF is down or has lost it, the last one known."""
+        address, fresh_until = self._found.get(role, ("", 0.0))
+        if time.monotonic() >= fresh_until:
+            try:
+                address = self._search(role)
+            except NwfedError:
+                if not address:
+                    raise
+            self._found[role] = address, time.monotonic() + _FRESH_SECONDS
+        return address
 
-def discover(node: "Node", role: Role) -> str:
-    """The role's address; while the NRF is down or has lost it, the last one known."""
-    found = _directory(node).found
-    address, fresh_until = found.get(role, ("", 0.0))
-    if time.monotonic() >= fresh_until:
-        try:
-            address = _search(node, role)
-        except NwfedError:
-            if not address:
-                raise
-        found[role] = address, time.monotonic() + _FRESH_SECONDS
-    return address
-
-
-def _search(node: "Node", role: Role) -> str:
-    wanted, service = instance_id(node, role), next(iter(SERVICES[role.kind]))
-    query = {
-        "target-nf-type": "NWDAF",
-        "requester-nf-type": "NWDAF",
-        "service-names": service,
-        "target-nf-instance-id": str(wanted),
-    }
-    result = nrf_client(node).ask(
-        SearchResult, "GET", DISCOVERY, params=query, timeout=5, patience=0
-    )
-    for profile in result.nfInstances or []:
-        if profile.nfInstanceId == wanted and (address := _address(profile, service)):
-            return address
-    raise UnreachableError(f"{role} is not registered at the NRF; is it running?")
+    def _search(self, role: Role) -> str:
+        wanted, service = instance_id(self._node, role), next(iter(SERVICES[role.kind]))
+        query = {
+            "target-nf-type": "NWDAF",
+            "requester-nf-type": "NWDAF",
+            "service-names": service,
+            "target-nf-instance-id": str(wanted),
+        }
+        found = self.client.ask(SearchResult, "GET", DISCOVERY, params=query, timeout=5, patience=0)
+        for profile in found.nfInstances or []:
+            if profile.nfInstanceId == wanted and (address := _address(profile, service)):
+                return address
+        raise UnreachableError(f"{role} is not registered at the NRF; is it running?")
 
 
 def _address(profile: NFProfile, name: str) -> str | None:
@@ -82,17 +75,6 @@ def _address(profile: NFProfile, name: str) -> str | None:
                 port = next((point.port for point in points if point.port), 443)
                 return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return None
-
-
-def _directory(node: "Node") -> _Directory:
-    if node not in _directories:
-        nrf = node.project.nrf
-        if nrf.ca is None or nrf.address is None:
-            client = node.sbi(node.project.role(Kind.NRF))
-        else:
-            client = _foreign_client(nrf.address, nrf.ca, nrf.certificate or node.identity.path)
-        _directories[node] = _Directory(client)
-    return _directories[node]
 
 
 def _foreign_client(address: str, authority: Path, certificate: Path) -> Client:

@@ -5,15 +5,17 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from infra.errors import NotFoundError, NwfedError
 from infra.node import Node, address_file
-from infra.nrf.client import instance_id, nrf_client
-from infra.nrf.messages import INSTANCES, SERVICES, NFProfile
+from infra.nrf.client import instance_id
+from infra.nrf.messages import INSTANCES, SERVICES
 from infra.roles import Kind
 from infra.worker import Worker
 
@@ -56,6 +58,10 @@ def own_address(node: Node) -> str:
     return stated or address_file(node.project, node.role).read_text()
 
 
+class _Timer(BaseModel):
+    heartBeatTimer: PositiveInt
+
+
 class _Presence:
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -64,22 +70,22 @@ class _Presence:
         self._timer = node.project.nrf.heartbeat_seconds
 
     def renew(self) -> float:
-        client, profile = nrf_client(self._node), _profile(self._node)
+        profile, answer = _profile(self._node), None
+        call = partial(self._node.nrf.client.call, path=self._path, timeout=5, patience=0)
         if profile == self._registered:
             with suppress(NotFoundError):
                 headers = {"content-type": "application/json-patch+json"}
-                client.call(
-                    "PATCH", self._path, json=_HEARTBEAT, headers=headers, timeout=5, patience=0
-                )
-                return self._timer / 2
-        answer = client.ask(NFProfile, "PUT", self._path, json=profile, timeout=5, patience=0)
-        self._registered, self._timer = profile, answer.heartBeatTimer or self._timer
+                answer = call("PATCH", json=_HEARTBEAT, headers=headers)
+        answer = answer or call("PUT", json=profile)
+        self._registered = profile
+        with suppress(ValidationError):  # Either answer may be empty, or may change the timer.
+            self._timer = _Timer.model_validate_json(answer.content).heartBeatTimer
         return self._timer / 2
 
     def leave(self) -> None:
         if self._registered:
             with suppress(NwfedError):  # The NRF forgets a silent instance by itself.
-                nrf_client(self._node).call("DELETE", self._path, timeout=1, patience=0)
+                self._node.nrf.client.call("DELETE", self._path, timeout=1, patience=0)
 
 
 def _profile(node: Node) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 
 from infra.errors import NotFoundError, PeerError
-from infra.http.server import only as only
 from infra.sbi.message import Message
 
 MAX_KEPT = 64 * 1024

@@ -142,7 +142,6 @@ def test_a_rollback_lasts_and_only_a_later_model_ends_it(cluster):
     after = outcome(cluster, second)
     assert (after.verdict, after.in_use.version) == ("rolled_back", 1) and "ada" in after.reason
     assert predict(cluster, [{"x": 60}])["predictions"] == ["0"]
-    assert (anlf.in_use("load").version, anlf.in_use("other")) == (1, None)
     assert outcome(cluster, publish(cluster, 0.95)).verdict == "adopted"
 
 

@@ -7,9 +7,9 @@ import pytest
 from infra.errors import ForbiddenError, NotFoundError, NwfedError, UnreachableError
 from infra.node import address_file
 from infra.nrf import api as nrf
-from infra.nrf.client import discover, instance_id
+from infra.nrf.client import instance_id
 from infra.nrf.messages import DISCOVERY, INSTANCES
-from infra.nrf.registration import registration
+from infra.nrf.registration import _Presence, registration
 from infra.roles import Kind, Role
 from infra.trust.store import Trust
 from tests import openapi
@@ -76,7 +76,7 @@ class RealNrf(Peer):
 
 def found(node, role):
     try:
-        return discover(node, role)
+        return node.nrf.discover(role)
     except UnreachableError:
         return None
 
@@ -97,7 +97,8 @@ def test_roles_register_are_found_and_come_back_after_the_nrf_forgets(tmp_path, 
 
         until(lambda: len(names()) == 3)
         assert (
-            discover(cluster.coordinator, shop) == address_file(cluster.project, shop).read_text()
+            cluster.coordinator.nrf.discover(shop)
+            == address_file(cluster.project, shop).read_text()
         )
         assert names(service_names="nnwdaf-mlmodelprovision") == ["mtlf"]
         clients = [{"mlAnalyticsIds": ["NF_LOAD"], "flCapabilityType": "FL_CLIENT"}]
@@ -156,6 +157,16 @@ def test_a_real_nrf_serves_though_it_keeps_little(tmp_path, product):
     heartbeat = next(call for call in real.calls if call.method == "PATCH")
     assert heartbeat.headers["content-type"] == "application/json-patch+json"
     assert heartbeat.headers["user-agent"].startswith("NWDAF-")
+
+
+def test_the_heartbeat_follows_the_timer_in_either_answer(tmp_path):
+    answers = [(201, {"heartBeatTimer": 60}), (204, None), (200, {"heartBeatTimer": 8})]
+    with Peer(lambda call: (*answers.pop(0), {})).serving() as real:
+        config = PROJECT.format("NF_LOAD") + f'address = "{real.address}"\n'
+        with Cluster(tmp_path, config, {Kind.MTLF: []}) as cluster:
+            presence = _Presence(cluster.node(Kind.MTLF))
+            assert [presence.renew() for _ in range(3)] == [30, 30, 4]
+    assert [call.method for call in real.calls] == ["PUT", "PATCH", "PATCH"]
 
 
 def test_a_real_nrf_under_its_own_ca_cannot_lead_to_cleartext_or_to_another_role(tmp_path):

@@ -37,17 +37,20 @@ def test_subscriptions_notifications_and_decisions_survive_sigkill(tmp_path):
 
     with ExitStack() as stack:
 
-        def start(kind):
-            process = stack.enter_context(subprocess.Popen([*command, "serve", kind], cwd=tmp_path))
-            stack.callback(process.kill)
-            until(lambda: is_up(project, project.role(kind)))
-            return process
+        def start():
+            processes = {}
+            for kind in (Kind.MTLF, Kind.ANLF):
+                process = subprocess.Popen([*command, "serve", kind], cwd=tmp_path)
+                stack.callback(stack.enter_context(process).kill)
+                processes[project.role(kind)] = process
+            until(lambda: all(is_up(project, role) for role in processes))
+            return processes.values()
 
         def kill(process):
             process.kill()
             process.wait()
 
-        mtlf, anlf = start(Kind.MTLF), start(Kind.ANLF)
+        mtlf, anlf = start()
         lab = guest(here).sbi(project.role(Kind.MTLF))
         lab.call("POST", PROVISION, json=subscription(f"http://127.0.0.1:{port}/a"))
         assert outcome(here, publish(here, 0.9, boundary=70)).verdict == "adopted"
@@ -56,8 +59,7 @@ def test_subscriptions_notifications_and_decisions_survive_sigkill(tmp_path):
         publish(here, 0.5)
         kill(mtlf)
 
-        start(Kind.MTLF)
-        start(Kind.ANLF)
+        start()
         with Peer().serving(port) as peer:
             until(lambda: peer.calls)
             publish(here, 0.6)

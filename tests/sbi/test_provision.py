@@ -1,9 +1,13 @@
 import hashlib
+import json
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from urllib.parse import urlsplit
 
-import httpx
+import h2.connection
+import h2.events
 import pytest
 
 from fl_metrics.mtlf.client import MtlfClient
@@ -280,17 +284,45 @@ def test_a_thousand_subscribers_are_all_notified_once(cluster, peer):
     assert sorted(int(call.path[1:]) for call in peer.calls) == list(range(1000))
 
 
+def statuses_on_one_connection(cluster, body, count):
+    """With as many streams at once as the server allows, which httpx cannot do."""
+    node, statuses = guest(cluster), []
+    tls = node.identity.client_context(node.trust.authority("operator"))
+    tls.set_alpn_protocols(["h2"])
+    url = urlsplit(node.address(cluster.role(Kind.MTLF)))
+    headers = {":method": "POST", ":scheme": "https", ":authority": url.netloc, ":path": PROVISION}
+    headers["content-type"] = "application/json"
+    http, unsent = h2.connection.H2Connection(), count
+    http.initiate_connection()
+    plain = socket.create_connection((url.hostname, url.port), timeout=120)
+    with tls.wrap_socket(plain, server_hostname=url.hostname) as line:
+        while len(statuses) < count:
+            line.sendall(http.data_to_send())
+            data = line.recv(2**16)
+            assert data, "the server hung up"
+            for event in http.receive_data(data):
+                assert not isinstance(event, h2.events.StreamReset)
+                if isinstance(event, h2.events.ResponseReceived):
+                    statuses.append(dict(event.headers)[b":status"])
+                elif isinstance(event, h2.events.DataReceived):
+                    http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            while (
+                unsent
+                and http.open_outbound_streams < http.remote_settings.max_concurrent_streams
+                and http.outbound_flow_control_window > len(body)
+            ):
+                http.send_headers(stream := http.get_next_available_stream_id(), headers.items())
+                http.send_data(stream, body, end_stream=True)
+                unsent -= 1
+    return statuses
+
+
 @pytest.mark.slow
 def test_five_thousand_requests_share_one_connection(tmp_path):
+    body = json.dumps(subscription("u", eventReq=ONE_TIME)).encode()
     with network(tmp_path, "", [Kind.MTLF], record=False) as cluster:
         publish(cluster, 0.8)
-        node = guest(cluster)
-        tls = node.identity.client_context(node.trust.authority("operator"))
-        url, body = node.address(cluster.role(Kind.MTLF)), subscription("u", eventReq=ONE_TIME)
-        with httpx.Client(verify=tls, http1=False, http2=True, trust_env=False, timeout=60) as http:
-            answers = [http.post(url + PROVISION, json=body) for _ in range(5000)]
-    assert {answer.status_code for answer in answers} == {201}
-    assert [answer.extensions["stream_id"] for answer in answers] == list(range(1, 10_000, 2))
+        assert statuses_on_one_connection(cluster, body, 5000) == [b"201"] * 5000
 
 
 def test_an_outside_anlf_is_monitored_and_its_report_asks_for_retraining(tmp_path, peer, shared):
@@ -316,3 +348,24 @@ def test_an_outside_anlf_is_monitored_and_its_report_asks_for_retraining(tmp_pat
         assert len(report(70)) == 1
         client.call("DELETE", location)
         until(lambda: (peer.calls[-1].method, peer.calls[-1].path) == ("DELETE", "/monitoring/7"))
+
+
+@pytest.mark.parametrize("headers", [{}, {"location": "http://[/7"}])
+def test_a_monitoring_subscription_without_an_address_is_made_once(cluster, peer, headers):
+    peer.answer = lambda call: (201, call.body, headers)
+    client, entries = consumer(cluster), [publish(cluster, 0.8, study=name) for name in "ab"]
+    for count, entry in enumerate(entries, 1):
+        use = {"modelId": entry.model_id, "consumerSetId": "set"}
+        location = client.call("POST", REGISTRATIONS, json=use).headers["location"]
+        until(lambda count=count: len(peer.calls) >= count)
+        client.call("DELETE", location)
+    assert [call.body["modelIds"] for call in peer.calls] == [[e.model_id] for e in entries]
+
+
+def test_a_subscriber_gets_the_pause_that_it_asks_for(cluster, peer):
+    peer.answer = lambda call: (503, None, {"retry-after": "600"} if call.path == "/busy" else {})
+    for path in ("/busy", "/broken"):
+        consumer(cluster).call("POST", PROVISION, json=subscription(peer.address + path))
+    publish(cluster, 0.8)
+    until(lambda: len(peer.models("/broken")) >= 3)
+    assert len(peer.models("/busy")) == 1
