@@ -1,8 +1,6 @@
 """The flows that look after the vault."""
 
-from prefect import flow
-
-from flows.context import Result, flow_context
+from flows.context import Result, flow_context, named_flow
 from flows.reports.page import Section
 from flows.reports.sections import frame_table
 from idm.audit.chain import Checkpoint
@@ -14,7 +12,7 @@ from infra.files import write_private
 _SUMMARY_ROWS = 100
 
 
-@flow(name="audit", flow_run_name="audit the mapping log")
+@named_flow("audit", "audit the mapping log")
 def audit() -> Result:
     """Verify the mapping log against the last run's checkpoint, and leave a new one."""
     with flow_context() as context:
@@ -36,7 +34,7 @@ def audit() -> Result:
         return result
 
 
-@flow(name="rotate-key", flow_run_name="rotate the key of {study}")
+@named_flow("rotate-key", "rotate the key of {study}")
 def rotate_key(study: str) -> Result:
     """Give the study a new key. Its next alignment has new, unrelated pseudonyms.
 

@@ -12,7 +12,7 @@ from typing import cast
 
 import polars as pl
 
-from idm.registry.linking import KINDS, TEMPORARY
+from idm.identifiers import KINDS, TEMPORARY
 from idm.registry.registry import Registry
 from idm.registry.table import ALWAYS, FOREVER
 from infra.config.dataset import STABLE_TYPES, BindingsFile
@@ -48,9 +48,9 @@ class Batch:
         withdrawn, settled = 0, set()
         for name, frame in zip(self.names, self.frames, strict=True):
             clock = cast("Clock | None", frame["clock"].first())
+            if clock is None:
+                continue
             for kind in (kind for kind in TEMPORARY if kind in frame and frame[kind].count()):
-                if clock is None:
-                    continue
                 if not (replace and clock == "zoned" and kind not in settled):
                     try:
                         require_same_clock(kind, clock, registry.clock(kind))

@@ -21,7 +21,7 @@ from infra.http.client import MAX_BODY
 from infra.node import Node
 from infra.roles import Kind
 
-_SECONDS = 1800
+_SECONDS = 600
 _SILENCE_SECONDS = 15
 _LARGE_ANSWER = 2**30
 

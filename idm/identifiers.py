@@ -3,11 +3,16 @@
 A frame of identifiers has `value`, and may have `scope` (for `app`, the namespace) and `time`.
 """
 
+from typing import get_args
+
 import polars as pl
 
+from infra.config.dataset import STABLE_TYPES, IdType
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 
+TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
+KINDS = (*STABLE_TYPES, *TEMPORARY)
 ADDRESS_BITS = 128
 _VALUE = pl.col("value")
 

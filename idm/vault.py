@@ -182,7 +182,7 @@ class Vault:
             values = blocks.encrypt(self.attempts.get(call.study, attempt).key, values)
         if len(values) < len(owners):
             values, mapped = np.zeros((len(owners), 2), np.uint64), values
-            values.view("V16")[found] = mapped.view("V16")
+            blocks.whole(values)[found] = blocks.whole(mapped)
         reasons = np.maximum(-owners, 0).astype(np.uint8)
         work.entry.counts = {"mapped": len(work.subscribers), **Reason.tally(reasons)}
         return Answer(values, reasons, version)

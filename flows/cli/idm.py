@@ -56,7 +56,10 @@ def erase(
     session: Session = USUAL,
 ) -> None:
     """Remove subscribers from every later mapping, alignment and export. It cannot be undone."""
-    lines = file.read_text("utf-8-sig", errors="replace").splitlines() if file else []
+    try:
+        lines = file.read_text("utf-8-sig").splitlines() if file else []
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not in UTF-8; save it so, one identifier a line") from None
     wanted = [spelling.identifier(text.strip()) for text in (*identifiers, *lines) if text.strip()]
     if not wanted:
         raise InputError("name a subscriber, as in `nwfed idm erase imsi-001010000000001`")

@@ -72,4 +72,4 @@ def report(parts: list[str], verification: Verification, wanted: Filter, organis
 def packed(records: pl.DataFrame) -> str:
     columns = io.BytesIO()
     records.select(pl.all().implode()).write_ndjson(columns)
-    return base64.b64encode(gzip.compress(columns.getvalue(), 4)).decode()
+    return base64.b64encode(gzip.compress(columns.getvalue(), 2)).decode()

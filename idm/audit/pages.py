@@ -17,7 +17,8 @@ def turn(fetch: Callable[[Filter], bytes], wanted: Filter) -> Iterator[bytes]:
     page = fetch(wanted)
     with ThreadPoolExecutor(1) as pool:
         while page.count(b"\n") == PAGE_RECORDS:
-            last = chain.number(page[page.rfind(b"\n", 0, -1) + 1 :])
+            last = chain.number(page[page.rfind(b"\n", 0, -1) + 1 :]) or 0
+            last = max(last, wanted.after + 1)  # Onwards, whatever was done to the numbers.
             rest = {"after": last, "limit": wanted.limit and wanted.limit - PAGE_RECORDS}
             coming = pool.submit(
                 copy_context().run, fetch, wanted := wanted.model_copy(update=rest)

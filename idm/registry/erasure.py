@@ -12,7 +12,6 @@ import polars as pl
 
 from idm import identifiers
 from idm.registry.index import Integers
-from idm.registry.linking import closed
 from idm.registry.registry import NO_BINDINGS, Registry, blank_names, now
 from idm.registry.subscribers import to_frame
 from idm.registry.table import ALWAYS, BINDINGS, ERASED, FOREVER
@@ -21,6 +20,13 @@ from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 
 _SAME = ("kind", "high", "low", "end")
+
+
+def closed(bindings: pl.DataFrame) -> pl.DataFrame:
+    """As tombstones that end now, so that an identifier can go to someone else afterwards."""
+    start, end = pl.col("start"), pl.col("end")
+    until = pl.when(end == FOREVER).then(pl.max_horizontal(start + 1, now())).otherwise(end)
+    return bindings.with_columns(end=until, owner=ERASED).select(*BINDINGS).cast(BINDINGS)
 
 
 def tombstones(registry: Registry, owners: Integers, *further: pl.DataFrame) -> pl.DataFrame:

@@ -6,25 +6,23 @@ its other identifiers to that subscriber. `idm.bindings` describes the frame.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from idm import identifiers
+from idm.identifiers import KINDS as KINDS
+from idm.identifiers import TEMPORARY as TEMPORARY
 from idm.messages import Imported
+from idm.registry.erasure import closed
 from idm.registry.index import Integers
+from idm.registry.merging import Merger
 from idm.registry.overlaps import STORED, Claims, Spans
 from idm.registry.registry import Placement, Registry, names_of, now, permanent
-from idm.registry.subscribers import follow
 from idm.registry.table import ALWAYS, BINDINGS, ERASED, FOREVER
-from infra.config.dataset import STABLE_TYPES, IdType
+from infra.config.dataset import STABLE_TYPES
 from infra.errors import InputError
 
-TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
-KINDS = (*STABLE_TYPES, *TEMPORARY)
-_DEVICES, _SIM_RANK = ("pei", "mac"), KINDS.index("gpsi")
 _SHOWN_CONFLICTS, _SHOWN_ROWS = 10, 5
 _ADVICE = (
     "These files were not imported. End the earlier binding with valid_to and start the later with "
@@ -77,6 +75,7 @@ class _Batch:
         self.traces: list[pl.DataFrame] = []
         self._ids = self._cells(anchor, frame)
         self._placed = registry.place(anchor, identifiers.digests(anchor, self._ids))
+        self._merger = Merger(registry, anchor, self._known + len(self._placed.new))
         table, keys = registry.table(anchor), self._placed.keys
         held, start = keys < len(table.index), pl.col("start")
         latest = pl.min_horizontal(pl.col("end") - 1, now())
@@ -94,7 +93,7 @@ class _Batch:
         for column in columns:
             left_out[column.claims.buried.to_numpy()] = True
 
-        roots = self._roots(columns)
+        roots = self._merger.roots({column.kind: column.claims.contested for column in columns})
         standing = roots == np.arange(len(roots))
         # New subscribers who prove to be someone else leave no gap in the numbers.
         final = np.cumsum(standing | (np.arange(len(roots)) < known), dtype=np.int32)[roots] - 1
@@ -152,44 +151,10 @@ class _Batch:
         )
         sorted_out = Claims.against(table, alive, len(table.index) + len(placed.new))
         if replace:
-            # Whoever is known by a lesser identifier only is merged, and need not yield.
-            rivals = self._ranks <= max(KINDS.index(self._anchor), _SIM_RANK * (kind in _DEVICES))
-            sorted_out = sorted_out.overruling(table, rivals | (kind not in STABLE_TYPES))
+            sorted_out = sorted_out.overruling(table, self._merger.rivals(kind))
         traces = claims.filter(erased | claims["row"].is_in(sorted_out.buried.implode()))
         traces = traces.with_columns(kind=pl.lit(kind))
         return _Column(kind, ids, placed, sorted_out, closed(tombstones), traces)
-
-    @cached_property
-    def _ranks(self) -> Integers:
-        """For each subscriber, the place in KINDS of the first type that they hold."""
-        rank = np.full(self._known + len(self._placed.new), KINDS.index(self._anchor), np.int8)
-        for place, kind in reversed(list(enumerate(STABLE_TYPES))):
-            holders = self._registry.table(kind).owner
-            rank[holders[holders >= 0]] = place
-        return rank
-
-    def _roots(self, columns: list[_Column]) -> Integers:
-        """For each subscriber, the oldest one that the rows show to be the same."""
-        everyone = np.arange(self._known + len(self._placed.new), dtype=np.int32)
-        pairs = [self._links(column, everyone) for column in columns if column.kind in STABLE_TYPES]
-        if not sum(map(len, pairs)):
-            return everyone
-        roots = _components(everyone, *np.concatenate(pairs).T)
-        # Two SUPIs are two subscribers; so are two GPSIs that have no SUPI, and so on.
-        rank = self._ranks
-        best = rank.copy()
-        np.minimum.at(best, roots, rank)
-        contenders = np.bincount(roots[rank == best[roots]], minlength=len(roots))
-        return np.where(contenders[roots] == 1, roots, everyone)
-
-    def _links(self, column: _Column, everyone: Integers) -> Integers:
-        pairs = Spans(column.claims.contested).links()
-        if column.kind in _DEVICES and len(pairs):
-            # Two SIMs may share a device, so it does not show that a number goes with a SUPI.
-            roots = _components(everyone, *pairs.T)
-            sims = np.bincount(roots[self._ranks <= _SIM_RANK], minlength=len(roots))
-            pairs = pairs[sims[roots[pairs[:, 0]]] < 2]
-        return pairs
 
     def _settle(self, column: _Column, final: Integers) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The bindings to add and to remove."""
@@ -230,13 +195,6 @@ class _Batch:
         return "\n".join([*lines, _ADVICE])
 
 
-def closed(bindings: pl.DataFrame) -> pl.DataFrame:
-    """As tombstones that end now, so that an identifier can go to someone else afterwards."""
-    start, end = pl.col("start"), pl.col("end")
-    until = pl.when(end == FOREVER).then(pl.max_horizontal(start + 1, now())).otherwise(end)
-    return bindings.with_columns(end=until, owner=ERASED).select(*BINDINGS).cast(BINDINGS)
-
-
 def _validity(kind: str, columns: list[str]) -> list[pl.Expr]:
     """In a row with a temporary identifier, the times are that identifier's alone."""
     temporary = [name for name in TEMPORARY if name in columns]
@@ -245,13 +203,3 @@ def _validity(kind: str, columns: list[str]) -> list[pl.Expr]:
     own = pl.all_horizontal(pl.col(temporary).is_null())
     limits = {"start": ALWAYS, "end": FOREVER}
     return [pl.when(own).then(name).otherwise(limit) for name, limit in limits.items()]
-
-
-def _components(roots: Integers, left: Integers, right: Integers) -> Integers:
-    roots = roots.copy()
-    while len(left):
-        np.minimum.at(roots, np.maximum(left, right), np.minimum(left, right))
-        roots = follow(roots)
-        apart = roots[left] != roots[right]
-        left, right = roots[left[apart]], roots[right[apart]]
-    return roots

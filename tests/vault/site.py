@@ -39,7 +39,7 @@ datasets = ["core.usage", "shop.customers"]
 kind = "vertical"
 datasets = ["core.usage", "ran.radio"]
 """
-ANN, BEN, CAT = (f"imsi-00101987654321{n}" for n in range(3))
+SUPI_A, SUPI_B, SUPI_C = (f"imsi-00101987654321{n}" for n in range(3))
 PHONE, SECOND_PHONE = "msisdn-4915112345678", "msisdn-4915187654321"
 
 
@@ -60,8 +60,10 @@ class Callers:
             self._client(Node(project, project.participant(name))) for name in project.participants
         )
         self.coordinator = self._client(Node(project, project.role(Kind.COORDINATOR)))
-        self.alice, self.bob = (self.person(Kind.ADMINISTRATOR, name) for name in ("alice", "bob"))
-        self.auditor = self.person(Kind.AUDITOR, "carol")
+        self.admin, self.approver = (
+            self.person(Kind.ADMINISTRATOR, name) for name in ("first", "second")
+        )
+        self.auditor = self.person(Kind.AUDITOR, "inspector")
 
     @property
     def premises(self):
@@ -80,7 +82,7 @@ class Callers:
         path = self.folder / "bindings.csv"
         path.write_text("\n".join(line.strip() for line in text.strip().splitlines()))
         file = BindingsFile(path=path, **{"time_zone": "UTC", **spelling})
-        return self.alice.import_bindings(bindings.read(file), file, replace=replace)
+        return self.admin.import_bindings(bindings.read(file), file, replace=replace)
 
     def look(self, kind, *values, tolerance=0, study="churn", **columns):
         """Each row's pseudonym, or else its reason."""
@@ -88,13 +90,13 @@ class Callers:
         return mapped["pseudonym"].fill_null(mapped["reason"].cast(pl.String)).to_list()
 
     def erase(self, kind, value, **more):
-        return self.alice.erase([Identifier(type=kind, value=value, **more)])
+        return self.admin.erase([Identifier(type=kind, value=value, **more)])
 
     def reveal(self, pseudonym, **more):
         request = RevealRequest(pseudonym=pseudonym, reason="court order", **more)
-        name = self.alice.request_reveal("churn", request).id
-        self.bob.approve_reveal("churn", name)
-        return [binding.value for binding in self.alice.reveal("churn", name).bindings]
+        name = self.admin.request_reveal("churn", request).id
+        self.approver.approve_reveal("churn", name)
+        return [binding.value for binding in self.admin.reveal("churn", name).bindings]
 
     def records(self, **wanted):
         return self.auditor.records(Filter(**wanted)).to_dicts()
@@ -116,7 +118,7 @@ class Callers:
         return self.folder / "saved.db"
 
     def restore(self, file, checkpoint=None, new_journal=False):
-        call = Call(Role("operator", Kind.ADMINISTRATOR, "alice"), "restore")
+        call = Call(Role("operator", Kind.ADMINISTRATOR, "first"), "restore")
         return backup.restore(self.premises, file, call, checkpoint, new_journal=new_journal)
 
     def close(self):

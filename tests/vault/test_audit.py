@@ -16,7 +16,7 @@ from idm.messages import Filter, Identifier
 from idm.storage.schema import records as table
 from infra.errors import ForbiddenError
 from infra.logs import run_id
-from tests.vault.site import ANN, BEN, PHONE, ids
+from tests.vault.site import PHONE, SUPI_A, SUPI_B, ids
 
 SIGNER, FORGER = (Ed25519PrivateKey.from_private_bytes(bytes([n]) * 32) for n in (1, 2))
 HOSTILE = '=1+1</script><img src=x onerror="document.title=1">\x1b[2J'
@@ -47,8 +47,8 @@ def problems(records, *checkpoints):
 
 
 def test_a_record_says_who_what_and_why_and_names_no_subscriber(site):
-    site.load(f"supi,gpsi\n{ANN},{PHONE}")
-    ann, *_ = during("run-1", site.look, "supi", ANN, BEN, None)
+    site.load(f"supi,gpsi\n{SUPI_A},{PHONE}")
+    of_a, *_ = during("run-1", site.look, "supi", SUPI_A, SUPI_B, None)
     (record,) = site.records(run="run-1", action="map-pseudonyms")
     assert record == {
         "seq": 4,
@@ -64,7 +64,7 @@ def test_a_record_says_who_what_and_why_and_names_no_subscriber(site):
         "outcome": "ok",
         "detail": None,
     }
-    assert not any(secret in str(site.records()) for secret in (ANN[5:], PHONE[7:], ann))
+    assert not any(secret in str(site.records()) for secret in (SUPI_A[5:], PHONE[7:], of_a))
     assert site.records(since=record["time"], caller="participant")[-1] == record
     assert record not in site.records(until=record["time"])
     assert site.records(caller="%") == []
@@ -75,10 +75,10 @@ def test_a_record_says_who_what_and_why_and_names_no_subscriber(site):
 @pytest.mark.parametrize(
     "secret",
     [
-        ANN,
+        SUPI_A,
         "+49 (151) 123-45678",
         "015112345678",
-        "ann@example.org",
+        "user@example.org",
         "10.1.2.3",
         "2001:db8::1",
         "02:aa:00:00:00:01",
@@ -91,16 +91,16 @@ def test_an_identifier_in_a_reason_does_not_reach_the_log(secret):
 
 
 def test_subject_lists_the_runs_that_used_a_subscriber_under_any_identifier(site):
-    site.core.enrol("churn", "supi", ids(ANN, BEN))
+    site.core.enrol("churn", "supi", ids(SUPI_A, SUPI_B))
     site.core.enrol("churn", "gpsi", ids(PHONE))
     during("by-phone", site.look, "gpsi", PHONE)
-    during("without", site.look, "supi", BEN)
-    during("by-supi", site.look, "supi", ANN, BEN)
-    site.load(f"supi,gpsi\n{ANN},{PHONE}")
-    ann = Identifier(type="supi", value=ANN)
-    assert site.auditor.subject(ann)["run"].drop_nulls().to_list() == ["by-phone", "by-supi"]
-    site.erase("supi", ANN)
-    assert site.auditor.subject(ann).is_empty()
+    during("without", site.look, "supi", SUPI_B)
+    during("by-supi", site.look, "supi", SUPI_A, SUPI_B)
+    site.load(f"supi,gpsi\n{SUPI_A},{PHONE}")
+    of_a = Identifier(type="supi", value=SUPI_A)
+    assert site.auditor.subject(of_a)["run"].drop_nulls().to_list() == ["by-phone", "by-supi"]
+    site.erase("supi", SUPI_A)
+    assert site.auditor.subject(of_a).is_empty()
 
 
 def test_verification_finds_every_changed_field_removed_record_and_swap():
@@ -135,7 +135,7 @@ def test_each_database_writes_any_text_as_it_was_signed(site):
     letters = [letter for letter in map(chr, range(0x110000)) if letter.isprintable()]
     odd = [*map(chr, range(300)), "\u2028", "\ufeff", *random.Random(1).sample(letters, 600)]
     purpose = '","hash":"\\u0041' + "".join(odd)
-    VaultClient(site.cluster.node("core"), purpose).map("churn", "supi", ids(ANN))
+    VaultClient(site.cluster.node("core"), purpose).map("churn", "supi", ids(SUPI_A))
     assert site.auditor.verify().ok
     assert site.records()[-1]["purpose"] == log.redact(purpose)
 
@@ -169,7 +169,7 @@ def test_a_restore_excuses_only_the_records_that_it_declares_lost():
 
 def test_the_vault_notices_what_was_done_to_its_table(site):
     for _ in range(4):
-        site.look("supi", ANN)
+        site.look("supi", SUPI_A)
     with site.sql() as database:
         database.execute(update(table).filter_by(seq=3).values(identifiers=0))
         database.execute(delete(table).filter_by(seq=6))
@@ -185,7 +185,7 @@ def test_a_long_log_comes_in_pages(lite, monkeypatch):
     for module in (pages, queries):
         monkeypatch.setattr(module, "PAGE_RECORDS", 2)
     for _ in range(5):
-        lite.alice.rotate("churn")
+        lite.admin.rotate("churn")
     found = list(lite.auditor.pages(Filter(after=1, limit=4)))
     listed = json.loads(b"".join(formats.json(found)))["records"]
     assert len(found) == 3
@@ -195,7 +195,7 @@ def test_a_long_log_comes_in_pages(lite, monkeypatch):
 
 
 def test_a_purpose_stays_text_in_a_spreadsheet_and_a_terminal(lite):
-    VaultClient(lite.cluster.node("core"), HOSTILE).map("churn", "supi", ids(ANN))
+    VaultClient(lite.cluster.node("core"), HOSTILE).map("churn", "supi", ids(SUPI_A))
     found = list(lite.auditor.pages(Filter(action="map-pseudonyms")))
     (row,) = csv.DictReader(io.StringIO(b"".join(formats.csv(found)).decode()))
     assert row["purpose"].startswith("'=1+1")
@@ -207,8 +207,8 @@ def test_a_purpose_stays_text_in_a_spreadsheet_and_a_terminal(lite):
 @pytest.mark.slow
 def test_the_report_filters_in_a_browser_and_runs_no_users_text(lite, browser):
     for _ in range(110):
-        during("run-7", lite.look, "supi", ANN)
-    VaultClient(lite.cluster.node("ran"), HOSTILE).map("radio", "supi", ids(ANN))
+        during("run-7", lite.look, "supi", SUPI_A)
+    VaultClient(lite.cluster.node("ran"), HOSTILE).map("radio", "supi", ids(SUPI_A))
     with pytest.raises(ForbiddenError):
         lite.shop.map("churn", "gpsi", ids(PHONE))
     (file := lite.folder / "audit.html").write_bytes(lite.auditor.report(Filter()))

@@ -6,7 +6,7 @@ import pytest
 from flows import supervisor
 from flows.cli import app
 from infra.errors import InputError, NwfedError
-from tests.vault.site import ANN, BEN, PHONE
+from tests.vault.site import PHONE, SUPI_A, SUPI_B
 
 pytestmark = pytest.mark.slow
 
@@ -24,17 +24,19 @@ def nwfed(lite, capsys, monkeypatch):
 
 
 def test_an_administrators_day(lite, nwfed):
-    (lite.folder / "numbers.csv").write_text(f"SUPI;GPSI\n{ANN};0151 12345678\n{BEN};\n")
+    (lite.folder / "numbers.csv").write_text(f"SUPI;GPSI\n{SUPI_A};0151 12345678\n{SUPI_B};\n")
     assert "2 new subscribers" in nwfed("idm import numbers.csv --region DE")
     assert "No file" in nwfed("idm import")
 
-    asked = nwfed(f"idm reveal churn {lite.look('supi', ANN)[0]} --as alice --reason", "a warrant")
+    asked = nwfed(
+        f"idm reveal churn {lite.look('supi', SUPI_A)[0]} --as first --reason", "a warrant"
+    )
     name = re.search(r"--approve (\w+)", asked)[1]
-    assert "awaits approval: a warrant" in nwfed("idm reveal churn --as bob")
+    assert "awaits approval: a warrant" in nwfed("idm reveal churn --as second")
     with pytest.raises(InputError, match="second administrator"):
-        nwfed(f"idm reveal churn --approve {name} --as alice")
-    nwfed(f"idm reveal churn --approve {name} --as bob")
-    assert PHONE in nwfed(f"idm reveal churn --collect {name} --as alice")
+        nwfed(f"idm reveal churn --approve {name} --as first")
+    nwfed(f"idm reveal churn --approve {name} --as second")
+    assert PHONE in nwfed(f"idm reveal churn --collect {name} --as first")
 
     assert "version 2" in nwfed("idm rotate churn")
     nwfed("idm destroy churn 1")
@@ -47,7 +49,7 @@ def test_an_administrators_day(lite, nwfed):
     assert "erased: 1" in nwfed("idm erase +4915112345678 --reason request")
     with lite.stopped():
         assert "erasures repeated: 1" in nwfed("idm restore monday.db")
-    assert lite.look("supi", ANN) == ["erased"]
+    assert lite.look("supi", SUPI_A) == ["erased"]
 
     records = json.loads(nwfed("audit list --json --action erase --since 2020-01-01"))["records"]
     assert records[0]["counts"] == {"subscribers": 1, "unknown": 0}
@@ -58,7 +60,7 @@ def test_an_administrators_day(lite, nwfed):
 
 def test_an_export_verifies_with_the_public_key_alone(lite, nwfed):
     for _ in range(3):
-        lite.look("supi", ANN)
+        lite.look("supi", SUPI_A)
     assert "intact: 5 records" in nwfed("audit verify --save point.json")
     nwfed("audit export -o log.jsonl")
     (lite.folder / "key.pem").write_text(nwfed("audit public-key"))
@@ -78,8 +80,10 @@ def test_an_export_verifies_with_the_public_key_alone(lite, nwfed):
             nwfed(f"{offline} --checkpoint point.json")
 
 
-def test_a_mistyped_command_says_what_to_type(nwfed):
+def test_a_mistyped_command_says_what_to_type(lite, nwfed):
+    (lite.folder / "leavers.txt").write_text("käufer", "cp1252")
     faults = [
+        ("idm erase --file leavers.txt --type app", "not in UTF-8"),
         ("idm erase 001019876543210", "--type supi"),
         ("idm erase 001019876543210 --type imsi", "type: Input should be"),
         ("idm rotate", "name a study"),

@@ -11,7 +11,7 @@ from idm.messages import Filter
 from idm.storage import schema
 from infra.database import open_database, snapshot
 from infra.errors import InputError, NwfedError
-from tests.vault.site import ANN, BEN, Site, ids
+from tests.vault.site import SUPI_A, SUPI_B, Site, ids
 
 
 @contextmanager
@@ -45,14 +45,14 @@ def stored_bytes(site):
 @pytest.mark.slow
 @pytest.mark.parametrize("reading", [False, True])
 def test_an_erased_segment_leaves_the_files_even_if_a_reader_held_it_back(site, reading):
-    site.load("\n".join(["supi", ANN, *(f"imsi-{n:015}" for n in range(1000))]))
+    site.load("\n".join(["supi", SUPI_A, *(f"imsi-{n:015}" for n in range(1000))]))
     query = select(schema.segments.c.sealed).filter_by(name="subscribers")
     with opened(site.premises.location) as engine, snapshot(engine) as reader:
         trace = reader.scalar(query)[-32:]
         assert trace in stored_bytes(site)
         if not reading:
             reader.close()
-        assert site.erase("supi", ANN).subscribers == 1
+        assert site.erase("supi", SUPI_A).subscribers == 1
         if reading:
             assert trace in stored_bytes(site)
             site.restart()
@@ -63,7 +63,7 @@ def test_an_erased_segment_leaves_the_files_even_if_a_reader_held_it_back(site, 
 
 
 def test_a_backup_does_not_wait_for_a_writer(lite):
-    lite.load(f"supi\n{ANN}")
+    lite.load(f"supi\n{SUPI_A}")
     with lite.sql():
         saved = lite.save()
     with lite.sql(saved) as connection:
@@ -71,7 +71,7 @@ def test_a_backup_does_not_wait_for_a_writer(lite):
 
 
 def test_filters_mean_the_same_in_both(site):
-    site.look("supi", ANN)
+    site.look("supi", SUPI_A)
     assert site.records(caller="Participant-CORE")
     assert site.records(after=2**40) == []
     assert site.auditor.summary(Filter(study="radio")).is_empty()
@@ -84,17 +84,17 @@ def test_the_vault_outlives_its_connections_and_notices_a_second_writer(postgres
     (tmp_path / "second").mkdir()
     settings = f'database = "{url}"\nmaster_key_file = "{tmp_path}/master.key"'
     with Site(tmp_path, settings) as site, administering(url) as server:
-        site.core.enrol("churn", "supi", ids(ANN))
-        before = site.look("supi", ANN)
+        site.core.enrol("churn", "supi", ids(SUPI_A))
+        before = site.look("supi", SUPI_A)
         server.execute("""SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
                           WHERE datname = current_database() AND pid <> pg_backend_pid()""")
-        assert site.look("supi", ANN) == before
+        assert site.look("supi", SUPI_A) == before
 
         with Site(tmp_path / "second", settings) as second:
-            second.erase("supi", ANN)
+            second.erase("supi", SUPI_A)
         with pytest.raises(NwfedError, match="gives no answer"):
-            site.look("supi", ANN)
-        assert site.look("supi", ANN, BEN) == ["erased", "unknown"]
+            site.look("supi", SUPI_A)
+        assert site.look("supi", SUPI_A, SUPI_B) == ["erased", "unknown"]
         assert site.auditor.verify().ok
 
 

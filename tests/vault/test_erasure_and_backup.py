@@ -13,47 +13,47 @@ from idm.storage.segments import Segments
 from idm.storage.usage import Usage
 from infra.errors import InputError, NotFoundError, NwfedError
 from infra.roles import Kind
-from tests.vault.site import ANN, BEN, CAT, PHONE, SECOND_PHONE, Site, at, ids
+from tests.vault.site import PHONE, SECOND_PHONE, SUPI_A, SUPI_B, SUPI_C, Site, at, ids
 
 pytestmark = pytest.mark.slow
 
 EVERYONE = f"""
     supi,gpsi,ipv4,valid_from,valid_to
-    {ANN},{PHONE},10.11.12.13,2026-03-01 10:00,2026-03-01 11:00
-    {BEN},,10.11.12.14,2026-03-01 10:00,"""
+    {SUPI_A},{PHONE},10.11.12.13,2026-03-01 10:00,2026-03-01 11:00
+    {SUPI_B},,10.11.12.14,2026-03-01 10:00,"""
 
 
-def assert_only_ann_is_erased(site):
-    assert site.look("supi", ANN) + site.look("gpsi", PHONE) == ["erased", "erased"]
+def assert_only_a_is_erased(site):
+    assert site.look("supi", SUPI_A) + site.look("gpsi", PHONE) == ["erased", "erased"]
     gone, kept = site.look("ipv4", "10.11.12.13", "10.11.12.14", time=[at("10:30")] * 2)
-    assert (gone, [kept]) == ("unknown", site.look("supi", BEN))
+    assert (gone, [kept]) == ("unknown", site.look("supi", SUPI_B))
 
 
 def test_erasure_outlasts_a_stale_import_enrolment_and_a_restart(site):
     site.load(EVERYONE)
-    exported = site.core.pseudonyms("churn", "supi", ids(ANN, BEN)).values
+    exported = site.core.pseudonyms("churn", "supi", ids(SUPI_A, SUPI_B)).values
     attempt = site.coordinator.open_attempt("churn").id
 
     assert site.erase("gpsi", "0151 12345678", region="DE").subscribers == 1
 
-    assert_only_ann_is_erased(site)
+    assert_only_a_is_erased(site)
     with pytest.raises(NotFoundError, match="erased someone"):
-        site.core.tokens("churn", attempt, "supi", ids(BEN))
+        site.core.tokens("churn", attempt, "supi", ids(SUPI_B))
     assert site.load(EVERYONE).erased == 1
-    assert site.load(f"supi,gpsi\n{ANN},{SECOND_PHONE}").erased == 1
-    assert site.core.enrol("churn", "supi", ids(ANN)) == 0
+    assert site.load(f"supi,gpsi\n{SUPI_A},{SECOND_PHONE}").erased == 1
+    assert site.core.enrol("churn", "supi", ids(SUPI_A)) == 0
     assert site.core.enrol("churn", "gpsi", ids(PHONE, SECOND_PHONE)) == 0
     site.restart()
-    assert_only_ann_is_erased(site)
+    assert_only_a_is_erased(site)
     assert site.shop.erased("churn", 1, exported).tolist() == [True, False]
-    assert site.erase("supi", ANN).subscribers == 0
+    assert site.erase("supi", SUPI_A).subscribers == 0
     with pytest.raises(NotFoundError, match="nobody's"):
         site.reveal(exported[0].tobytes().hex())
 
 
 def test_erasure_deletes_even_for_whoever_holds_the_master_key(lite):
     lite.core.enrol("churn", "gpsi", ids(PHONE))
-    lite.core.enrol("churn", "supi", ids(ANN))
+    lite.core.enrol("churn", "supi", ids(SUPI_A))
     lite.load(EVERYONE)
     master = lite.premises.master
     master.load()
@@ -73,7 +73,7 @@ def test_erasure_deletes_even_for_whoever_holds_the_master_key(lite):
     after, still_used, _ = contents()
 
     address = identifiers.digests("ipv4", ids("10.11.12.13"))[0, 0]
-    for secret in map(str, (ANN, PHONE, "10.11.12.13", address, *before["subscribers"][:2])):
+    for secret in map(str, (SUPI_A, PHONE, "10.11.12.13", address, *before["subscribers"][:2])):
         assert secret in str(before)
         assert secret not in str(after)
     assert used
@@ -83,37 +83,37 @@ def test_erasure_deletes_even_for_whoever_holds_the_master_key(lite):
 
 def test_an_erased_subscribers_number_can_go_to_someone_else(lite):
     lite.load(EVERYONE)
-    lite.erase("supi", ANN)
-    assert lite.load(f"supi,gpsi\n{CAT},{PHONE}").erased == 1
+    lite.erase("supi", SUPI_A)
+    assert lite.load(f"supi,gpsi\n{SUPI_C},{PHONE}").erased == 1
     tomorrow = datetime.now(UTC) + timedelta(days=1)
-    lite.load(f"supi,gpsi,valid_from\n{CAT},{PHONE},{tomorrow.isoformat()}")
+    lite.load(f"supi,gpsi,valid_from\n{SUPI_C},{PHONE},{tomorrow.isoformat()}")
     lite.restart()
-    (cat,) = lite.look("supi", CAT)
-    assert lite.look("gpsi", PHONE, PHONE, time=[at("10:00"), tomorrow]) == ["erased", cat]
-    assert lite.reveal(cat) == [CAT, PHONE]
+    (of_c,) = lite.look("supi", SUPI_C)
+    assert lite.look("gpsi", PHONE, PHONE, time=[at("10:00"), tomorrow]) == ["erased", of_c]
+    assert lite.reveal(of_c) == [SUPI_C, PHONE]
 
 
 def test_erasure_reaches_subscribers_that_the_vault_has_not_seen_yet(lite):
-    (lite.folder / "waiting.csv").write_text(f"supi,gpsi\n{ANN},{PHONE}\n")
+    (lite.folder / "waiting.csv").write_text(f"supi,gpsi\n{SUPI_A},{PHONE}\n")
     lite.configure('bindings = "waiting.csv"')
     assert lite.erase("gpsi", PHONE).subscribers == 1
-    assert lite.erase("supi", BEN).unknown == 1
-    assert lite.core.enrol("churn", "supi", ids(ANN, BEN, CAT)) == 1
+    assert lite.erase("supi", SUPI_B).unknown == 1
+    assert lite.core.enrol("churn", "supi", ids(SUPI_A, SUPI_B, SUPI_C)) == 1
     with pytest.raises(InputError, match="identifier 2: expected a SUPI"):
-        lite.alice.erase([Identifier(type="supi", value=value) for value in (CAT, "cat")])
-    assert lite.look("supi", CAT) != ["erased"]
+        lite.admin.erase([Identifier(type="supi", value=value) for value in (SUPI_C, "none")])
+    assert lite.look("supi", SUPI_C) != ["erased"]
 
 
 def test_a_restore_turns_back_bindings_but_no_erasure_key_or_record(site):
     site.load(EVERYONE)
-    site.look("supi", BEN)
+    site.look("supi", SUPI_B)
     saved = site.save()
-    site.core.enrol("churn", "supi", ids(CAT))
-    site.erase("supi", ANN)
-    site.alice.rotate("churn")
-    site.alice.destroy("churn", 1)
-    ben, checkpoint, records = (
-        site.look("supi", BEN),
+    site.core.enrol("churn", "supi", ids(SUPI_C))
+    site.erase("supi", SUPI_A)
+    site.admin.rotate("churn")
+    site.admin.destroy("churn", 1)
+    of_b, checkpoint, records = (
+        site.look("supi", SUPI_B),
         site.auditor.verify().checkpoint,
         site.records(),
     )
@@ -123,21 +123,21 @@ def test_a_restore_turns_back_bindings_but_no_erasure_key_or_record(site):
     with site.stopped():
         assert site.restore(saved)["lost_records"] == 0
 
-    assert_only_ann_is_erased(site)
-    assert site.look("supi", BEN, CAT) == [*ben, "unknown"]
-    assert [key.state for key in site.alice.keys("churn")] == ["destroyed", "current"]
+    assert_only_a_is_erased(site)
+    assert site.look("supi", SUPI_B, SUPI_C) == [*of_b, "unknown"]
+    assert [key.state for key in site.admin.keys("churn")] == ["destroyed", "current"]
     assert site.records()[: len(records)] == records
     assert site.auditor.verify(checkpoint).ok
-    site.core.enrol("churn", "gpsi", ids(SECOND_PHONE))  # Takes the position that was CAT's.
+    site.core.enrol("churn", "gpsi", ids(SECOND_PHONE))  # Takes the position that was SUPI_C's.
     assert site.auditor.subject(Identifier(type="gpsi", value=SECOND_PHONE)).height == 1
 
 
 def test_after_losing_the_database_a_restore_declares_the_lost_records(site):
     site.load(EVERYONE)
-    site.look("supi", BEN)
+    site.look("supi", SUPI_B)
     saved = site.save()
-    site.erase("supi", ANN)
-    site.alice.rotate("churn")
+    site.erase("supi", SUPI_A)
+    site.admin.rotate("churn")
     checkpoint = site.auditor.verify().checkpoint
 
     with site.stopped():
@@ -146,27 +146,27 @@ def test_after_losing_the_database_a_restore_declares_the_lost_records(site):
             site.cluster.start(Kind.IDM)
         assert site.restore(saved)["lost_records"] == 2
 
-    assert_only_ann_is_erased(site)
+    assert_only_a_is_erased(site)
     found = site.auditor.verify(checkpoint)
     assert (found.ok, found.lost) == (True, 2)
     assert site.records(action="restore")[0]["seq"] == checkpoint.seq + 1
-    assert [key.state for key in site.alice.keys("churn")] == ["old", "destroyed", "current"]
+    assert [key.state for key in site.admin.keys("churn")] == ["old", "destroyed", "current"]
 
 
 def test_an_older_database_file_put_back_by_hand_undoes_no_erasure_and_shows(lite):
     lite.load(EVERYONE)
     saved = lite.save()
-    lite.erase("supi", ANN)
+    lite.erase("supi", SUPI_A)
     with lite.stopped():
         shutil.copyfile(saved, lite.premises.location)
-    assert_only_ann_is_erased(lite)
+    assert_only_a_is_erased(lite)
     assert lite.auditor.verify().problems == ["record 3 is missing"]
 
 
 def test_a_backup_moves_to_another_machine_and_database(lite, database, tmp_path_factory):
     lite.load(EVERYONE)
-    before, saved = lite.look("supi", ANN, BEN), lite.save()
-    lite.look("supi", ANN)
+    before, saved = lite.look("supi", SUPI_A, SUPI_B), lite.save()
+    lite.look("supi", SUPI_A)
     checkpoint = lite.auditor.verify().checkpoint
     key = shutil.copy(lite.premises.folder / "master.key", tmp_path_factory.mktemp("safe"))
     other = Site(tmp_path_factory.mktemp("other"), f'{database}\nmaster_key_file = "{key}"')
@@ -174,13 +174,13 @@ def test_a_backup_moves_to_another_machine_and_database(lite, database, tmp_path
         other.restore(saved)
     assert other.restore(saved, checkpoint, new_journal=True)["lost_records"] == 1
     with other:
-        assert other.look("supi", ANN, BEN) == before
+        assert other.look("supi", SUPI_A, SUPI_B) == before
         assert other.auditor.verify(checkpoint).ok
 
 
 def test_a_wrong_or_damaged_backup_changes_nothing(lite, tmp_path_factory):
     lite.load(EVERYONE)
-    before, saved = lite.look("supi", ANN), lite.save()
+    before, saved = lite.look("supi", SUPI_A), lite.save()
     with lite.sql() as database:
         sealed = database.scalar(select(schema.segments.c.sealed))
     saved.write_bytes(saved.read_bytes().replace(sealed[20:40], bytes(20)))
@@ -193,5 +193,5 @@ def test_a_wrong_or_damaged_backup_changes_nothing(lite, tmp_path_factory):
         for file, complaint in wrong.items():
             with pytest.raises(NwfedError, match=complaint):
                 lite.restore(file)
-    assert lite.look("supi", ANN) == before
+    assert lite.look("supi", SUPI_A) == before
     assert lite.auditor.verify().ok

@@ -18,7 +18,7 @@ from sqlalchemy.exc import OperationalError
 from idm import administration, connection
 from infra.errors import NwfedError, UnreachableError
 from infra.logs import run_id
-from tests.vault.site import ANN, BEN, PHONE, Callers, ids
+from tests.vault.site import PHONE, SUPI_A, SUPI_B, Callers, ids
 
 KILLS = 50
 # Forks a vault for each line of input, since importing it anew would take most of the test's time.
@@ -55,8 +55,8 @@ def listening(name, listener):
 
 
 def test_a_full_disk_gives_a_clear_refusal_and_the_vault_recovers(lite):
-    lite.core.enrol("churn", "supi", ids(ANN))
-    before, answered = lite.look("supi", ANN), 1
+    lite.core.enrol("churn", "supi", ids(SUPI_A))
+    before, answered = lite.look("supi", SUPI_A), 1
 
     def room_for(pages):  # SQLite then fails as it does on a full disk.
         pragma = f"PRAGMA max_page_count = {pages}"
@@ -65,23 +65,23 @@ def test_a_full_disk_gives_a_clear_refusal_and_the_vault_recovers(lite):
     refusal = "no answer while it cannot write its audit record: database or disk is full"
     with room_for(1):
         with pytest.raises(NwfedError, match=refusal) as caught:
-            lite.core.enrol("churn", "supi", ids(BEN, *(f"imsi-{n:015}" for n in range(5000))))
+            lite.core.enrol("churn", "supi", ids(SUPI_B, *(f"imsi-{n:015}" for n in range(5000))))
         with pytest.raises(NwfedError, match=refusal):
             while answered < 1000:
-                lite.look("supi", ANN)
+                lite.look("supi", SUPI_A)
                 answered += 1
         assert lite.auditor.verify().ok
     assert caught.value.status == 507
     assert len(lite.records(action="map-pseudonyms", outcome="ok")) == answered
     with room_for(10**6):
-        assert lite.look("supi", ANN, BEN) == [*before, "unknown"]
+        assert lite.look("supi", SUPI_A, SUPI_B) == [*before, "unknown"]
 
 
 @pytest.mark.slow
 def test_whichever_write_fails_nothing_is_answered_or_half_kept(site):
-    site.core.enrol("churn", "supi", ids(ANN))
+    site.core.enrol("churn", "supi", ids(SUPI_A))
     site.core.enrol("churn", "gpsi", ids(PHONE))
-    before = site.look("supi", ANN, BEN) + site.look("gpsi", PHONE)
+    before = site.look("supi", SUPI_A, SUPI_B) + site.look("gpsi", PHONE)
     for failing in itertools.count():
         writes = itertools.count()
 
@@ -91,11 +91,11 @@ def test_whichever_write_fails_nothing_is_answered_or_half_kept(site):
 
         try:
             with listening("before_cursor_execute", fail):
-                site.load(f"supi,gpsi,ipv4\n{ANN},{PHONE},10.0.0.1\n{BEN},,10.0.0.2")
+                site.load(f"supi,gpsi,ipv4\n{SUPI_A},{PHONE},10.0.0.1\n{SUPI_B},,10.0.0.2")
             break
         except NwfedError as error:
             assert "disk I/O error" in str(error)
-        assert site.look("supi", ANN, BEN) + site.look("gpsi", PHONE) == before
+        assert site.look("supi", SUPI_A, SUPI_B) + site.look("gpsi", PHONE) == before
     assert failing > 8
     assert site.look("gpsi", PHONE) == site.look("ipv4", "10.0.0.1") == before[:1]
     assert len(site.records(action="import-bindings", outcome="ok")) == 1
@@ -130,7 +130,7 @@ def test_a_vault_that_hangs_is_given_up(tmp_path, monkeypatch):
         monkeypatch.setattr(connection, "_SILENCE_SECONDS", 0.2)
         os.kill(vault, signal.SIGSTOP)
         with pytest.raises(UnreachableError, match="stopped answering"):
-            callers.look("supi", ANN)
+            callers.look("supi", SUPI_A)
 
 
 @pytest.mark.slow
@@ -145,9 +145,9 @@ def test_a_long_import_holds_up_no_audit_and_fails_no_mapping(lite, monkeypatch)
     monkeypatch.setattr(administration, "link", slowly)
     monkeypatch.setattr(connection, "_SILENCE_SECONDS", 2)
     with ThreadPoolExecutor(2) as pool:
-        pool.submit(lite.load, f"supi\n{ANN}")
+        pool.submit(lite.load, f"supi\n{SUPI_A}")
         assert linking.wait(60)
-        mapping = pool.submit(lite.look, "supi", ANN)
+        mapping = pool.submit(lite.look, "supi", SUPI_A)
         assert lite.auditor.verify().records == len(lite.records()) == 1
         lite.save()
         assert not wait([mapping], 2.1).done
@@ -171,7 +171,7 @@ class Load:
     def bind(self):
         number = next(self.numbers)
         row = {"supi": [f"imsi-00102{number:010}"], "gpsi": [f"msisdn-4915{number:09}"]}
-        self.callers.alice.import_bindings(pl.DataFrame(row))
+        self.callers.admin.import_bindings(pl.DataFrame(row))
         self.bound["gpsi"] += row["gpsi"]
 
     def map(self):
@@ -206,12 +206,12 @@ def test_sigkill_loses_no_binding_and_releases_nothing_unrecorded(tmp_path, data
         launching(tmp_path) as launcher,
         ThreadPoolExecutor(3) as pool,
     ):
-        for client in (callers.core, callers.alice):
+        for client in (callers.core, callers.admin):
             client.patience = 0
         load = Load(callers)
         for kills in range(KILLS + 1):
             with killed_afterwards(launcher):
-                found = callers.alice.verify(checkpoint)
+                found = callers.admin.verify(checkpoint)
                 assert found.ok
                 checkpoint = found.checkpoint
                 if kills == KILLS:

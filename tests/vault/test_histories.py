@@ -43,7 +43,7 @@ def test_lookups_follow_any_history_of_imports_erasures_and_restarts(lite, seed,
     monkeypatch.setattr(segments, "SEGMENT_ROWS", 3)
     monkeypatch.setattr(segments, "_TOPPED_UP_BELOW", 3)
     dice, history, erased, refused = random.Random(seed), [], set(), 0
-    lite.alice.import_bindings(pl.DataFrame({"supi": SUPIS}))
+    lite.admin.import_bindings(pl.DataFrame({"supi": SUPIS}))
     names = dict(zip(lite.look("supi", *SUPIS), SUPIS, strict=True))
     for step in range(40):
         starts = [dice.randrange(300) for _ in range(dice.randint(1, 5))]
@@ -60,9 +60,9 @@ def test_lookups_follow_any_history_of_imports_erasures_and_restarts(lite, seed,
         if any(clash(one, other) for one in rows for other in rows + history):
             refused += 1
             with pytest.raises(InputError, match="two subscribers at once"):
-                lite.alice.import_bindings(cells)
+                lite.admin.import_bindings(cells)
         else:
-            lite.alice.import_bindings(cells)
+            lite.admin.import_bindings(cells)
             history += rows
         if step % 13 == 12:
             erased.add(gone := dice.choice(SUPIS))

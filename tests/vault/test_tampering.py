@@ -8,7 +8,7 @@ from idm.audit import chain
 from idm.audit.chain import Checkpoint
 from idm.storage import schema
 from infra.errors import NwfedError
-from tests.vault.site import ANN, BEN
+from tests.vault.site import SUPI_A, SUPI_B
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def put_back(site, rows):
 
 @pytest.mark.parametrize("through", ["database", "journal"])
 def test_the_vault_does_not_vouch_for_a_record_slipped_in_while_it_was_down(lite, through):
-    lite.look("supi", ANN)
+    lite.look("supi", SUPI_A)
     stranger = Ed25519PrivateKey.generate()
     with lite.sql() as database:
         seq, *fields, _, _, previous = database.execute(select(schema.records)).all()[-1]
@@ -38,23 +38,23 @@ def test_the_vault_does_not_vouch_for_a_record_slipped_in_while_it_was_down(lite
             slip_in()
         else:
             lite.premises.journal.advance(Checkpoint.of(stranger, seq + 1, forged["hash"]))
-    lite.look("supi", ANN)
+    lite.look("supi", SUPI_A)
     if through == "journal":
         slip_in()
     assert f"record {seq + 1} is not signed by this key" in lite.auditor.verify().problems
 
 
 def test_older_segments_do_not_bring_an_erased_subscriber_back(site):
-    site.load(f"supi\n{ANN}\n{BEN}")
+    site.load(f"supi\n{SUPI_A}\n{SUPI_B}")
     with site.sql() as database:
         old = database.execute(select(schema.segments)).mappings().all()
-    site.erase("supi", ANN)
+    site.erase("supi", SUPI_A)
 
     with site.stopped():
         put_back(site, [row for row in old if row["name"] in ("subscribers", "supi/bindings")])
     with pytest.raises(NwfedError, match="outdated; restore a backup"):
-        site.look("supi", ANN)
+        site.look("supi", SUPI_A)
 
     with site.stopped():
         put_back(site, old)
-    assert site.look("supi", ANN) == ["erased"]
+    assert site.look("supi", SUPI_A) == ["erased"]
