@@ -2,11 +2,13 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from infra.data.cells import amended, without
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+_ZEROS = np.uint32(int.from_bytes(b"0000"))
 _GROUPS = "[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*"
 
 
@@ -44,16 +46,30 @@ def _without_dots(texts: pl.Series) -> pl.Series:
 
 
 def _expanded(texts: pl.Series) -> pl.Series:
-    text = pl.lit(texts).str
-    colons, is_short = text.count_matches(":", literal=True), text.contains("::", literal=True)
-    # :: stands for at least one group, so only at an end can it make an eighth colon.
-    fits = pl.when(is_short).then(colons <= 7 + text.contains("^:|:$")).otherwise(colons == 7)
-    valid = text.contains(f"^(?:{_GROUPS})?(?:::(?:{_GROUPS})?)?$") & fits
+    """Eight groups of four digits, with zeros for those that :: leaves out."""
+    texts = without(texts, ~texts.str.contains(f"^(?:{_GROUPS})?(?:::(?:{_GROUPS})?)?$"))
     head, tail = texts.str.splitn("::", 2).struct.unnest()
-    gap = pl.lit(":" * 7).str.head(9 - colons.cast(pl.Int64))
-    whole = pl.select(pl.when(valid).then(pl.concat_str(head, gap, tail.fill_null(""))))[:, 0]
-    groups = whole.str.split_exact(":", 7).struct.unnest()
-    return groups.select(pl.concat_str(pl.all().str.pad_start(4, "0")))[:, 0]
+    heads, tails = (h.str.count_matches(":", literal=True) + (h != "") for h in (head, tail))
+    fits = (heads + tails < 8).fill_null(heads == 8).fill_null(False)
+    places = np.arange(8, dtype=np.int8)
+    before, after = (
+        n.filter(fits).fill_null(0).cast(pl.Int8).to_numpy()[:, None] for n in (heads, tails)
+    )
+    whole = np.full((len(before), 8), _ZEROS, ">u4")
+    whole[(places < before) | (places >= 8 - after)] = _padded_groups(texts.filter(fits))
+    digits = pl.Series(whole.view("S32").ravel()).cast(pl.String)
+    return amended(without(texts, ~fits), fits, lambda _: digits)
+
+
+def _padded_groups(texts: pl.Series) -> NDArray[np.uint32]:
+    """Each group in turn as four characters. One run of bytes is quicker than lists in Polars."""
+    octets = np.frombuffer(f"000:{texts.str.join(':').item()}:".encode(), np.uint8)
+    colons = np.flatnonzero(octets == ord(":"))
+    sizes = np.diff(colons) - 1
+    last_four = np.ndarray(len(octets) - 3, ">u4", octets, strides=(1,))[colons[1:] - 4]
+    own = np.array([0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF], np.uint32)[sizes]
+    groups: NDArray[np.uint32] = (last_four & own | _ZEROS & ~own)[sizes > 0]
+    return groups
 
 
 def _network(digits: pl.Series, lengths: pl.Series) -> pl.Series:

@@ -122,6 +122,14 @@ def test_ipv6_agrees_with_the_standard_library():
         network = ipaddress.ip_network((address, length), strict=False)
         texts += [address.compressed, address.exploded.upper(), f"{address}/{length}"]
         truth += [address.packed.hex()] * 2 + [f"{network.network_address.packed.hex()}/{length}"]
+    for _ in range(2000):
+        texts.append(
+            ":".join(chance.choices(["", "1", "abcd"], [1, 4, 4], k=chance.randrange(1, 11)))
+        )
+        try:
+            truth.append(ipaddress.IPv6Address(texts[-1]).packed.hex())
+        except ValueError:
+            truth.append(None)
     assert values("ipv6", texts) == truth
 
 
