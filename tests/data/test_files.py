@@ -254,6 +254,7 @@ CANARY = "001019876543210"
         ("a.jsonl", f'{{"imsi": 1}}\n{{"imsi": "{CANARY}\n', "line 2"),
         ("a.jsonl", zlib.compress(b'{"imsi": 1}'), "not utf-8"),
         ("a.jsonl", f'{{"imsi": 1, "x": {{"y": "{CANARY}"}}}}', "lists, records or bytes"),
+        ("a.json", f'[\n{{"imsi": "{CANARY}"}},\n?]', "line 3, character 1"),
         ("a.jsonl", "{}", "no column 'imsi'"),
         ("a.csv.zst", CANARY, "unpack it"),
         ("a.parquet", CANARY, "not a whole Parquet"),

@@ -31,6 +31,10 @@ def read(content: bytes, request: Request) -> pl.DataFrame:
         limits.within(len(is_nested), limits.MAX_COLUMNS, "columns", request.name)
         wanted = [key for key in is_nested if request.wants(tidy(key))]
         frame = pl.read_ndjson(content, schema=dict.fromkeys(wanted, pl.String))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{request.name}, line {error.lineno}, character {error.colno}: this is not JSON"
+        ) from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, RecursionError):
         raise _not_json(content, request) from None
     columns: dict[str, pl.Series] = {}
