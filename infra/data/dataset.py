@@ -32,10 +32,6 @@ class Rows:
     unusable: dict[str, int]
     notes: list[str]
 
-    @property
-    def features(self) -> list[str]:
-        return [name for name in self.values.columns if name != self.label]
-
 
 def expected(dataset: Dataset) -> list[str]:
     """The columns that the configuration names."""

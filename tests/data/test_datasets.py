@@ -41,7 +41,7 @@ def test_an_unusable_row_is_kept_counted_and_located_but_never_shown():
     assert found.ids.row(0) == ("17", None, "a", datetime(2026, 7, 1, 10, tzinfo=UTC))
     assert found.ids["value"].null_count() == 4
     assert found.unusable == {"missing": 1, "spreadsheet": 1, "scope": 1, "time": 1}
-    assert found.features == ["x"]
+    assert found.values.columns == ["x"]
     assert "row 4: a spreadsheet has rounded" in found.notes[1]
     assert "6201" not in repr(found) and "soon" not in repr(found)
 
@@ -89,12 +89,12 @@ def test_an_identifier_or_a_precise_location_is_a_feature_only_when_listed(name)
     with pytest.raises(InputError, match=r"looks like.*exclude = ") as caught:
         rows(columns)
     assert str(SENSITIVE[name][-1]) not in str(caught.value)
-    assert rows(columns, exclude=[name.upper()]).features == ["x"]
-    assert rows(columns, features=[name]).features == [name]
+    assert rows(columns, exclude=[name.upper()]).values.columns == ["x"]
+    assert rows(columns, features=[name]).values.columns == [name]
 
 
 def test_ordinary_features_raise_no_alarm():
-    assert rows(ORDINARY).features == [*ORDINARY]
+    assert rows(ORDINARY).values.columns == [*ORDINARY]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_ordinary_features_raise_no_alarm():
 def test_public_data_needs_no_more_than_its_identifier(shared, pattern, column, features):
     path = shared / "data" / pattern
     found = load(Dataset(path=path, id={"column": column, "type": "app"}))
-    assert (len(found.features), found.unusable) == (features, {})
+    assert (found.values.width, found.unusable) == (features, {})
     with pytest.raises(InputError, match=f"'{column}' looks like an identifier"):
         load(Dataset(path=path))
 
@@ -184,7 +184,7 @@ def test_a_label_that_differs_within_a_subscriber_needs_a_rule():
 
 def test_a_column_that_aggregate_does_not_name_is_reported():
     found = rows({"who": ["a"], "x": [1], "z": [2]}, id=APP, aggregate={"x": "sum"})
-    assert found.features == ["x"] and found.notes[0].endswith(": z")
+    assert found.values.columns == ["x"] and found.notes[0].endswith(": z")
 
 
 def test_horizontal_rows_are_merged_by_identifier_in_file_order(tmp_path):
