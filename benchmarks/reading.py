@@ -9,6 +9,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -62,13 +63,33 @@ def _write(path: Path, size: int) -> None:
     FORMATS[path.name](rows, path)
 
 
-def _load(path: Path, size: int, only_ids: bool) -> Measurement:
+def _load(path: Path, size: int, only_ids: bool = False) -> Measurement:
     column = {"column": "imsi", "type": "supi"}
     keys = {"features": []} if only_ids else {"label": "churn"}
     column |= {} if only_ids else {"time": "ts"}
     with measured() as cost:
         rows = load(Dataset.model_validate({"path": path, "id": column, **keys}))
     assert rows.ids["value"].count() == size
+    return cost
+
+
+def _load_with_polars(path: Path, size: int) -> Measurement:
+    """Told the format, and with no check and no normalising: only the read and the times."""
+    csv = {"schema_overrides": {"imsi": pl.String}}
+    with measured() as cost:
+        if path.suffix == ".parquet":
+            rows = pl.read_parquet(path)
+        elif path.suffix == ".xlsx":
+            rows = pl.read_excel(path)
+        elif path.suffix == ".jsonl":
+            rows = pl.read_ndjson(path)
+        elif path.name == "comma.csv":
+            rows = pl.read_csv(path, separator=";", decimal_comma=True, **csv)
+        else:
+            rows = pl.read_csv(path, **csv)
+        if rows["ts"].dtype == pl.String:
+            rows = rows.with_columns(pl.col("ts").str.to_datetime(cache=False))
+    assert rows["ts"].count() == size
     return cost
 
 
@@ -95,15 +116,18 @@ def _row(name: str, size: int, small: Measurement, large: Measurement) -> list[o
 def _files(size: int) -> Iterator[list[object]]:
     for name in FORMATS:
         rows = size // _XLSX_SHARE if name.endswith("xlsx") else size
-        costs: dict[bool, list[Measurement]] = {False: []} | ({True: []} if name == "a.csv" else {})
+        readers = {"": _load, ", plain Polars": _load_with_polars}
+        if name == "a.csv":
+            readers[", identifiers only"] = partial(_load, only_ids=True)
+        costs: dict[str, list[Measurement]] = {remark: [] for remark in readers}
         for count in (rows, 10 * rows):
             with tempfile.TemporaryDirectory() as folder:
                 _apart(_write, path := Path(folder, name), count)
-                for only_ids, each in costs.items():
-                    each.append(_apart(_load, path, count, only_ids))
+                for remark, reader in readers.items():
+                    costs[remark].append(_apart(reader, path, count))
         title = "csv, decimal commas" if name == "comma.csv" else name.removeprefix("a.")
-        for only_ids, each in costs.items():
-            yield _row(title + ", identifiers only" * only_ids, rows, *each)
+        for remark, each in costs.items():
+            yield _row(title + remark, rows, *each)
 
 
 def main() -> None:
