@@ -7,7 +7,7 @@ import polars as pl
 
 from fl_metrics.horizontal import roster
 from idm import bindings
-from idm.registry.linking import TEMPORARY
+from idm.identifiers import TEMPORARY
 from infra.config.base import Task
 from infra.config.dataset import STABLE_TYPES, BindingsFile, Dataset, TableFile, fold
 from infra.config.mistakes import suggest
