@@ -20,9 +20,9 @@ def routers(kind: Kind) -> list[Callable[[Node], APIRouter]]:
     """Imported here, so that each process loads only the code of its own role."""
     match kind:
         case Kind.COORDINATOR:
-            from infra import inbox
+            from infra.http import inbox_routes
 
-            return [inbox.router]
+            return [inbox_routes.router]
         case Kind.NRF:
             from infra.nrf import api as nrf
 

@@ -22,6 +22,7 @@ Service = Role | str
 _START_SECONDS = 600
 _RESTART_PAUSE = 2
 _LOG_BYTES = 50 * 2**20
+_LESS_MEMORY = {"MALLOC_ARENA_MAX": "2"}  # Or glibc keeps every thread's freed buffers.
 
 
 def label(service: Service) -> str:
@@ -104,7 +105,7 @@ class Supervisor:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, SUPERVISED: "1"},
+                env={**_LESS_MEMORY, **os.environ, SUPERVISED: "1"},
                 start_new_session=True,
             )
             return _Child(process, time.monotonic(), output.tell())

@@ -26,6 +26,7 @@ def main() -> None:
     # Being told to end is a Ctrl-C, so that what we started is stopped in order.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(exit_on_error=False)
     except CycloptsError:
