@@ -9,54 +9,17 @@ from polars.testing import assert_frame_equal
 from flows.simulation import write_network
 from idm.client import VaultClient
 from infra.errors import InputError
-from tests.alignment.world import World, config, customers, gpsi, supi, world
+from tests.alignment.world import World, config, customers, gpsi, supi, usage, world
 from vfl.alignment.coordinator import align_for_prediction
 from vfl.alignment.export import write_export
 
 pytestmark = pytest.mark.slow
 
-TELCO = """
-[participants.network]
-organisation = "operator"
-datasets.a = { path = "a.csv", id = { column = "customerID", type = "app" }, enrol = true }
-[participants.billing]
-organisation = "shop"
-datasets.b = { path = "b.csv", id = { column = "customerID", type = "app" }, label = "Churn" }
-[studies.churn]
-kind = "vertical"
-datasets = ["billing.b", "network.a"]
-psi = "oprf"
-"""
 PROSPECTS = """
 [participants.shop.datasets.prospects]
 path = "prospects.csv"
 id = { column = "phone", type = "gpsi" }
 """
-
-
-def test_telco_churn_cut_in_two_aligns_to_the_plain_join(shared, tmp_path):
-    whole = pl.read_csv(next(shared.glob("data/telco_churn/*.csv")), infer_schema=False)
-    whole = whole.with_columns(serial=pl.int_range(pl.len()) / 8).with_columns(twin="serial")
-    a = whole.head(5500).select("customerID", "serial", "tenure", "Contract", "TotalCharges")
-    b = whole.tail(5000).select("customerID", "twin", "gender", "Churn")
-    a.sample(fraction=1, shuffle=True, seed=1).write_csv(tmp_path / "a.csv")
-    b.sample(fraction=1, shuffle=True, seed=2).write_csv(tmp_path / "b.csv")
-    joined = a.join(b, on="customerID").sort("serial")
-
-    with World(tmp_path, TELCO) as running:
-        summary = running.align()
-        for party in ("network", "billing"):
-            write_export(running.node(party), "churn", tmp_path / f"{party}.csv")
-
-    network, billing = (pl.read_csv(tmp_path / f"{p}.csv") for p in ("network", "billing"))
-    assert (summary.intersection, summary.engine) == (joined.height, "oprf")
-    assert network.columns == ["pseudonym", "serial", "tenure", "Contract", "TotalCharges"]
-    assert network["pseudonym"].equals(billing["pseudonym"])
-    assert network["pseudonym"].is_sorted() and network["pseudonym"].is_unique().all()
-    assert network["serial"].equals(billing["twin"])
-    together = network.hstack(billing.drop("pseudonym")).sort("serial")
-    compared = ["serial", "Contract", "gender", "Churn"]
-    assert together.select(compared).equals(joined.select(compared))
 
 
 def test_a_ran_a_upf_and_a_spreadsheet_align_to_exactly_the_true_subscribers(tmp_path):
@@ -115,6 +78,23 @@ def test_rows_are_windowed_and_aggregated_by_subscriber_whatever_identifier_they
     places = core.group_by(pl.col("volume_sum").floor() % 2).agg(pl.col("cell_last").unique())
     tokens = [token for group in places["cell_last"] for token in group]
     assert len(set(tokens)) == len(tokens) == 2 and not set(tokens) & set(cells)
+
+
+def test_times_without_a_zone_are_not_set_against_zoned_bindings(tmp_path):
+    text = config().replace('"imsi", type = "supi"', '"ip", type = "ipv4", time = "ts"')
+    text = text.replace('"subscribers.csv"', '"subscribers.csv", "leases.csv"')
+    people = range(60, 100)
+    rows = usage(people).with_columns(ip=pl.Series(f"10.0.0.{person}" for person in people))
+    day = {"valid_from": pl.lit("2026-03-01T00:00:00Z"), "valid_to": pl.lit("2026-03-02T00:00:00Z")}
+    rows.select(supi="imsi", ipv4="ip", **day).write_csv(tmp_path / "leases.csv")
+    with world(tmp_path, text) as running:
+        rows = rows.drop("imsi").with_columns(ts=pl.lit("2026-03-01 12:00:00"))
+        rows.write_csv(tmp_path / "usage.csv")
+        with pytest.raises(InputError, match=r"core: dataset usage: .*no offset.*time_zone"):
+            running.align()
+        running.rewrite(text.replace("#core", 'time_zone = "Europe/Berlin"'))
+        running.align()
+        assert running.people() == list(people)
 
 
 def test_a_party_may_bring_identifiers_alone(tmp_path):

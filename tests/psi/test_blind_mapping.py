@@ -46,7 +46,9 @@ def _vault(tmp_path_factory):
         {**ORGANISATIONS, "f": "shop", "g": "insurer"}, "be", "bef", "abef", "befg"
     )
     routers = {Kind.IDM: [api.router, blind_api.router], Kind.PARTICIPANT: [blind_relay.router]}
-    with Cluster(tmp_path_factory.mktemp("blind"), config, routers) as cluster:
+    cluster = Cluster(tmp_path_factory.mktemp("blind"), config, routers)
+    with pytest.MonkeyPatch.context() as patch, cluster:
+        patch.setattr(blind_relay, "_HOLD_SECONDS", 0.2)
         VaultClient(cluster.node("a")).enrol("ab", "supi", supis(range(SUBSCRIBERS)))
         yield cluster
 
@@ -260,9 +262,7 @@ def test_a_relay_names_a_colleague_that_never_comes(vault, monkeypatch):
         blindly(vault, begin(vault, "abcde"), range(5), "b", "abcde")
 
 
-def test_a_colleague_that_waits_for_its_relay_can_be_cancelled(vault, monkeypatch):
-    monkeypatch.setattr(blind_relay, "_HOLD_SECONDS", 0)
-
+def test_a_colleague_that_waits_for_its_relay_can_be_cancelled(vault):
     def progress(*_):
         if any(seen.status == 503 for seen in vault.traffic):
             raise CancelledError("the run was cancelled")

@@ -40,9 +40,12 @@ class FileRows:
             ids, values = ids.filter(inside), values.filter(inside)
         self._left_out = Counter({OUTSIDE_WINDOW: rows.height - ids.height})
         self.unusable = Counter(dict(ids["problem"].drop_nulls().value_counts().iter_rows()))
-        readable = ids["problem"].is_null()
-        ids, self._values = ids.filter(readable).drop("problem"), values.filter(readable)
-        self._ids, self._rows = ids.drop(ROW, strict=False), ids.select(ROW if to_score else [])
+        if self.unusable:
+            readable = ids["problem"].is_null()
+            ids, values = ids.filter(readable), values.filter(readable)
+        # Not `drop`, which copies the text where the columns lie in different chunks.
+        self._ids = pl.DataFrame([part for part in ids if part.name not in ("problem", ROW)])
+        self._values, self._rows = values, ids.select(ROW if to_score else [])
         self.usable = self._ids.height
 
     def enrol(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from idm.registry.linking import KINDS
+from idm.identifiers import KINDS
 from infra.config.dataset import STABLE_TYPES, IdColumn
 from infra.config.project import Project
 from infra.roles import Kind
