@@ -47,17 +47,24 @@ def stored_bytes(site):
 def test_an_erased_segment_leaves_the_files_even_if_a_reader_held_it_back(site, reading):
     site.load("\n".join(["supi", SUPI_A, *(f"imsi-{n:015}" for n in range(1000))]))
     query = select(schema.segments.c.sealed).filter_by(name="subscribers")
+
+    def traces():
+        stored = stored_bytes(site)
+        return sum(
+            sealed[first : first + 32] in stored for first in range(0, len(sealed) - 32, 500)
+        )
+
     with opened(site.premises.location) as engine, snapshot(engine) as reader:
-        trace = reader.scalar(query)[-32:]
-        assert trace in stored_bytes(site)
+        sealed = reader.scalar(query)
+        assert traces()
         if not reading:
             reader.close()
         assert site.erase("supi", SUPI_A).subscribers == 1
         if reading:
-            assert trace in stored_bytes(site)
+            assert traces()
             site.restart()
     deadline = time.monotonic() + 60
-    while trace in stored_bytes(site):
+    while traces():
         assert time.monotonic() < deadline
         time.sleep(0.1)
 

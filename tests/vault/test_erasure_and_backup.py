@@ -100,7 +100,7 @@ def test_erasure_reaches_subscribers_that_the_vault_has_not_seen_yet(lite):
     assert lite.erase("supi", SUPI_B).unknown == 1
     assert lite.core.enrol("churn", "supi", ids(SUPI_A, SUPI_B, SUPI_C)) == 1
     with pytest.raises(InputError, match="identifier 2: expected a SUPI"):
-        lite.admin.erase([Identifier(type="supi", value=value) for value in (SUPI_C, "none")])
+        lite.admin.erase([Identifier(type="supi", value=value) for value in (SUPI_C, "oops")])
     assert lite.look("supi", SUPI_C) != ["erased"]
 
 

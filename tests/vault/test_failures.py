@@ -34,6 +34,8 @@ from infra.node import Node
 from infra.roles import Kind
 
 project = load(Path("nwfed.toml"))
+if project.idm.database:
+    import psycopg, sqlalchemy.dialects.postgresql
 node = Node(project, project.role(Kind.IDM))
 app = create_app(node, [api.router(node)])
 app.openapi()
