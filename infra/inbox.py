@@ -29,9 +29,3 @@ class Inbox:
         """What has arrived, as soon as there is anything; after `timeout` seconds, nothing."""
         wait = max(0, min(timeout, LONGEST_WAIT))
         return self._client.ask(Letters, "GET", self._path, params={"wait": wait}).root
-
-
-def router(node: Node) -> Any:
-    from infra.http import inbox_routes
-
-    return inbox_routes.router(node)

@@ -55,6 +55,7 @@ def cluster(tmp_path):
         return router
 
     running = Cluster(tmp_path, CONFIG, {Kind.PARTICIPANT: [routes]}, record=False)
+    running.roles = [running.role("shop")]
     running.held, running.release = [], threading.Event()
     with running:
         yield running
