@@ -1,5 +1,6 @@
 """Raw columns as the numbers or texts that a model takes, whatever type they were read as."""
 
+import numpy as np
 import polars as pl
 
 from fl_metrics.metrics import Floats, Integers
@@ -35,13 +36,12 @@ def as_numbers(values: pl.Series) -> Floats:
         numbers = texts.cast(pl.Float64, strict=False)
         if (numbers.is_null() & (texts != "")).any():
             raise InputError(f"the column {values.name!r} holds text where a number is needed")
-    if numbers.is_infinite().any():
-        raise InputError(f"the column {values.name!r} holds an infinite value")
-    if (numbers.fill_nan(None).abs() > MAX_MAGNITUDE).any():
-        raise InputError(
-            f"the column {values.name!r} holds a value out of range (beyond ±{MAX_MAGNITUDE:.0e})"
-        )
-    return numbers.to_numpy()
+    array = numbers.to_numpy()
+    if (np.abs(array) > MAX_MAGNITUDE).any():
+        beyond = f"a value out of range (beyond ±{MAX_MAGNITUDE:.0e})"
+        fault = "an infinite value" if np.isinf(array).any() else beyond
+        raise InputError(f"the column {values.name!r} holds {fault}")
+    return array
 
 
 def as_codes(values: pl.Series, known: list[str]) -> Integers:
