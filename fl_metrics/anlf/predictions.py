@@ -1,6 +1,5 @@
 """Predictions from the model in use, for rows that arrive as JSON."""
 
-from itertools import repeat
 from typing import Any
 
 import polars as pl
@@ -27,7 +26,7 @@ def predict(models: Models, entry: Entry, body: bytes) -> bytes:
     columns = []
     for name, categories in models.inputs(entry).items():
         if any(name in row for row in rows):
-            values = _column(name, list(map(dict.get, rows, repeat(name))))
+            values = _column(name, [row.get(name) for row in rows])
             columns.append(input_column(Table.of(values.to_frame()), name, categories))
     frame = pl.DataFrame(columns)
     answers = models.run(entry, frame)
