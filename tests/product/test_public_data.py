@@ -48,7 +48,7 @@ def test_two_overlapping_files_align_like_a_plain_join(tmp_path, shared):
         nwfed(tmp_path, "export", "churn", "--participant", name, "-o", f"{name}-out.csv")
     left, right = (pl.read_csv(tmp_path / f"{name}-out.csv") for name in ("core", "shop"))
 
-    assert (result["intersection"], result["engine"]) == (joined.height, "ecdh")
+    assert (result["intersection"], result["engine"]) == (joined.height, "oprf")
     assert left.columns == ["pseudonym", "tenure", "Contract", "twin"]
     assert left.select("pseudonym", "twin").equals(right.select("pseudonym", "twin"))
     assert sorted(left["twin"]) == sorted(joined["twin"])
