@@ -1,8 +1,13 @@
 """Every benchmark of docs/performance.md, one after the other. Keep the machine quiet meanwhile."""
 
+import os
+import platform
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 RUNS = [
@@ -13,6 +18,7 @@ RUNS = [
     "psi --size 1000000 --mbit 1000 100",
     "psi --size 10000000",
     "psi --size 10000000 --no-loss 20",
+    "psi --size 2000 --ecdh",
     "psi --size 20000 --ecdh",
     "align --size 1000000 --parties 2 5 --cold",
     "align --size 10000000 --parties 2 5",
@@ -23,11 +29,21 @@ RUNS = [
     "publication",
 ]
 
-for run in RUNS:
+
+def succeeds(run: str) -> bool:
     print(f"## python -m benchmarks.{run}\n", flush=True)
     needs_data = run.startswith(("trees peer", "trees quality"))
     if needs_data and not DATA.is_dir():
         print(f"Skipped: it needs the public data sets in {DATA}.\n")
-        continue
+        return True
     arguments = [*f"benchmarks.{run}".split(), *(["--data", str(DATA)] if needs_data else [])]
-    subprocess.run([sys.executable, "-m", *arguments], check=True)
+    started = time.monotonic()
+    status = subprocess.run([sys.executable, "-m", *arguments]).returncode
+    print(f"{'Failed' if status else 'Done'} after {time.monotonic() - started:.0f} s.\n")
+    return status == 0
+
+
+memory = psutil.virtual_memory().total / 2**30
+print(f"{os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}\n")
+if failed := [run for run in RUNS if not succeeds(run)]:
+    raise SystemExit(f"These failed: {'; '.join(failed)}")

@@ -111,7 +111,7 @@ def main():
     sizes = ["10x100000", "10x1000000", "50x100000", "100x10"]
     parser.add_argument("--size", nargs="*", default=sizes, help="participants x values")
     parser.add_argument(
-        "--times", type=int, default=25, help="stop Flower at this many of our rounds"
+        "--times", type=int, default=50, help="stop Flower at this many of our rounds"
     )
     parser.add_argument("--neighbours", type=int, default=0, help="a client of Flower; 0 is all")
     parser.add_argument("--rounds", type=int, default=30, help="over HTTP; 0 skips that")
