@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from idm import identifiers
-from idm.identifiers import KINDS as KINDS
-from idm.identifiers import TEMPORARY as TEMPORARY
+from idm.identifiers import KINDS, TEMPORARY
 from idm.messages import Imported
 from idm.registry.erasure import closed
 from idm.registry.index import Integers
