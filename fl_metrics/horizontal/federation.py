@@ -7,7 +7,7 @@ up and all take new keys. The next attempt waits for it a while, then goes on wi
 import math
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Self, TypeVar
@@ -38,6 +38,7 @@ from infra.runs import Run
 PROBE_SECONDS = 2.0
 MAX_FAILURES = 3  # In one sum, before the member sits that sum out.
 MAX_DELAYS = 2  # In one run, before the member sits out the rest of it.
+_MISSTATED = 0.25  # Of a failure: an empty member's first key after each start is wrong.
 _LEAST_TIMEOUT = 10
 _RETRY_SECONDS = 0.2
 _GONE = (UnreachableError, NotFoundError)  # Down, or restarted without the subscription.
@@ -46,8 +47,8 @@ Result = TypeVar("Result")
 
 
 class _AbandonedError(Exception):
-    def __init__(self, roles: Collection[Role], *, late: bool = False) -> None:
-        self.roles, self.late = roles, late
+    def __init__(self, roles: Collection[Role], *, failures: float = 1, late: bool = False) -> None:
+        self.roles, self.failures, self.late = roles, failures, late
 
 
 class Federation:
@@ -93,7 +94,7 @@ class Federation:
     def total(self, order: Order) -> Opened:
         content = order.model_dump_json().encode()
         self._number = order.number if isinstance(order, Round) else self._number
-        failures: Counter[Role] = Counter()
+        failures = defaultdict[Role, float](float)
         while True:
             barred = {role for role, count in failures.items() if count >= MAX_FAILURES}
             barred |= {role for role, count in self._delays.items() if count >= MAX_DELAYS}
@@ -103,11 +104,11 @@ class Federation:
             except _AbandonedError as abandoned:
                 self._keys.clear()
                 for role in abandoned.roles:
-                    failures[role] += MAX_FAILURES if abandoned.late else 1
+                    failures[role] += abandoned.failures
                     self._delays[role] += abandoned.late
                     if abandoned.late:
                         self._absent[role] = f"{role} took over round_timeout"
-                    elif failures[role] == MAX_FAILURES:
+                    elif failures[role] >= MAX_FAILURES:
                         self._absent[role] = f"{role} keeps failing"
 
     def _enlist(self, barred: set[Role]) -> None:
@@ -171,10 +172,10 @@ class Federation:
                     raise revive(str(role), outcome.status, outcome.cause, outcome.detail)
                 awaited.remove(role)
             if awaited and remaining <= 0:
-                raise _AbandonedError(awaited, late=True)
+                raise _AbandonedError(awaited, failures=MAX_FAILURES, late=True)
             self._announce(awaited, time.monotonic() - started)
         if misstated:
-            raise _AbandonedError(misstated)
+            raise _AbandonedError(misstated, failures=_MISSTATED)
         summed = Sum(order.layout, [role.name for role in roster])
         for role, part in self._each(roster, Member.part):
             summed.add(role.name, part)

@@ -78,10 +78,8 @@ class Training:
 
     def offer(self) -> SignedKey:
         """Rows are read in the first sum. If they belie the key, that sum is tried again."""
-        if self._site is None:
-            return self._masker.offer()
-        node, study = self._node, self.terms.study
-        return self._masker.offer(standing_of(node.project, study, node.role, self._site.rows))
+        node, study, empty = self._node, self.terms.study, bool(self._site and self._site.empty)
+        return self._masker.offer(standing_of(node.project, study, node.role, empty=empty))
 
     def start(self, number: int, attempt: Attempt) -> None:
         """Check the roster now, and answer the order in the background."""
@@ -126,7 +124,7 @@ class Training:
         try:
             site = self._loaded()
             part = masks(site.answer(order, self._check))
-            enter_sum(node.project, self.terms.study, node.role, site.rows, masks)
+            enter_sum(node.project, self.terms.study, node.role, masks, empty=site.empty)
             self.part, outcome = part, self.offer()
         except Exception as error:  # noqa: BLE001 (the coordinator must hear of any failure)
             known = error if isinstance(error, NwfedError) else NwfedError(describe(error))

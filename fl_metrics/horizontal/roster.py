@@ -2,10 +2,12 @@
 
 Sums of different runs and studies can be subtracted from one another just as those of one run can.
 So a dataset stays in the group in which it first entered a sum, and every sum ever opened over it
-is one of whole groups. The record also keeps the rows' standing, until their number changes.
+is one of whole groups. The record also keeps its standing for good: changed data may be nearly the
+same, and the difference of two sums then nearly one participant's part.
 """
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +27,7 @@ class _Record(BaseModel):
     version: Literal[1] = 1
     group: list[str]
     standing: Standing
-    rows: int  # How many had that standing.
+    members: list[str]  # Of the study in which it has that standing.
 
 
 def groups_of(project: Project, study: str) -> Groups:
@@ -48,38 +50,38 @@ def check(project: Project, study: str) -> list[str]:
 
 
 def require_pinned_group(project: Project, study: str, member: Role) -> None:
-    if not (pinned := _other_group(project, study, member)):
+    if not (conflict := _conflict(project, study, member)):
         return
     local = filter(project.is_local, groups_of(project, study).members)
-    records = [_path(project, study, r) for r in local if _other_group(project, study, r)]
+    records = [_path(project, study, role) for role in local if _conflict(project, study, role)]
     raise InputError(
-        f"{member.name}'s dataset has been summed in the group [{', '.join(pinned)}], and "
-        f"studies.{study} would put it in [{', '.join(_group(project, study, member))}]. The "
-        "difference of such sums can expose a participant. Keep the old groups with `groups = "
-        "[[...], [...]]`, and add or remove only whole groups of two or more. Or, if the data is "
-        "new or the members accept the exposure, delete their records; on this machine: "
+        f"{member.name}'s dataset has been summed {conflict}. Or, if the data is new or the "
+        "members accept the exposure, delete their records; on this machine: "
         f"rm {shlex.join(map(str, records))}"
     )
 
 
-def standing_of(project: Project, study: str, member: Role, rows: int) -> Standing:
-    if not rows:
+def standing_of(project: Project, study: str, member: Role, *, empty: bool) -> Standing:
+    if empty:
         return Standing.EMPTY
     record = _read(_path(project, study, member))
-    return record.standing if record and record.rows == rows else Standing.FREE
+    if not record or record.standing is Standing.EMPTY:
+        return Standing.FREE
+    # A sum over other members can be subtracted just like one that lacked a group.
+    return record.standing if record.members == _members(project, study) else Standing.APART
 
 
-def enter_sum(project: Project, study: str, member: Role, rows: int, masks: Masks) -> None:
+def enter_sum(project: Project, study: str, member: Role, masks: Masks, *, empty: bool) -> None:
     """Record what the sum commits the member to. Its part must not leave unless this returns."""
     path = _path(project, study, member)
     with locked(path.with_suffix(".lock")):
         require_pinned_group(project, study, member)
-        if masks.standing != standing_of(project, study, member, rows):
+        if masks.standing != standing_of(project, study, member, empty=empty):
             raise ForbiddenError("its key misstates its rows", cause=STANDING_DIFFERS)
-        earlier = _read(path)
-        record = _Record(group=_group(project, study, member), standing=masks.after, rows=rows)
+        earlier, group = _read(path), _group(project, study, member)
+        record = _Record(group=group, standing=masks.after, members=_members(project, study))
         # Rows that are missing for one run may well come back, so their standing is kept.
-        if not earlier or (rows and record != earlier):
+        if not earlier or (not empty and record != earlier):
             write_private(path, record.model_dump_json().encode())
 
 
@@ -92,16 +94,36 @@ def _read(path: Path) -> _Record | None:
         raise InputError(f"{path} is damaged or from a later version; restore it") from None
 
 
-def _other_group(project: Project, study: str, member: Role) -> list[str] | None:
-    """The member's recorded group, if it is not the study's."""
-    record = _read(_path(project, study, member))
-    return record.group if record and record.group != _group(project, study, member) else None
+def _conflict(project: Project, study: str, member: Role) -> str | None:
+    """How the member's record forbids the study, if it does."""
+    record, group = _read(_path(project, study, member)), _group(project, study, member)
+    if record and record.group != group:
+        return (
+            f"in the group [{', '.join(record.group)}], and studies.{study} would put it in "
+            f"[{', '.join(group)}]. The difference of such sums can expose a participant. Keep "
+            "the old groups with `groups = [[...], [...]]`, and add or remove only whole groups "
+            "of two or more"
+        )
+    if record and record.standing is Standing.TIED and record.members != _members(project, study):
+        return (
+            f"over [{', '.join(record.members)}] while one of them had no rows, and "
+            f"studies.{study} has other members. The difference of such sums can expose a "
+            "participant. Keep the old members"
+        )
+    return None
 
 
 def _group(project: Project, study: str, member: Role) -> list[str]:
+    return _datasets(project, study, groups_of(project, study).of(member))
+
+
+def _members(project: Project, study: str) -> list[str]:
+    return _datasets(project, study, groups_of(project, study).members)
+
+
+def _datasets(project: Project, study: str, roles: Iterable[Role]) -> list[str]:
     datasets = project.study(study).members
-    group = groups_of(project, study).of(member)
-    return [f"{role.organisation}/{role.name}.{datasets[role.name]}" for role in group]
+    return [f"{role.organisation}/{role.name}.{datasets[role.name]}" for role in roles]
 
 
 def _path(project: Project, study: str, member: Role) -> Path:

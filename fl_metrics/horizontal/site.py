@@ -41,7 +41,7 @@ class Site:
         self.fingerprint = hashlib.sha256(
             repr(frame.schema).encode() + frame.hash_rows().to_numpy().tobytes()
         ).hexdigest()
-        self.rows = int(labelled.sum())
+        self.empty = not labelled.any()
         self._label = label
         self._outsider = outsider
         self._pools = ThreadpoolController()

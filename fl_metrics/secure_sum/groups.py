@@ -29,7 +29,7 @@ class Standing(StrEnum):
 
     EMPTY = "empty"
     FREE = "free"
-    APART = "apart"  # They have been in a sum that lacked a group.
+    APART = "apart"  # They have been in a sum that lacked a group, or in another study's.
     TIED = "tied"  # They have hidden a thin group.
 
 
@@ -90,7 +90,7 @@ class Groups:
                 return self.members
         untied = [group for group in sound if Standing.TIED not in map(present.get, group)]
         roster = [role for group in untied for role in group]
-        return roster if len(roster) >= MIN_PARTICIPANTS else []
+        return roster if len(roster) >= MIN_PARTICIPANTS and _with_rows(roster, present) else []
 
     def require_roster(self, roster: Standings) -> None:
         if not roster or set(self.roster(roster)) != roster.keys():
@@ -118,7 +118,7 @@ class Groups:
         if tied := [role for role in present if present[role] is Standing.TIED]:
             reasons.append(
                 f"the rows of {names(tied)} were summed while a participant had none, and are now "
-                "summed only with all members"
+                "summed only with all members, unless each deletes the record in its groups folder"
             )
         return reasons
 

@@ -1,5 +1,6 @@
 import json
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,11 +16,11 @@ import pytest
 from fl_metrics.horizontal import federation
 from fl_metrics.horizontal.member import Member
 from fl_metrics.horizontal.site import Site
-from infra.errors import CancelledError, UnreachableError
+from infra.errors import CancelledError, InputError, UnreachableError
 from infra.inbox import Inbox
 from infra.sbi.message import vendor_member
 from tests.horizontal.in_memory import cut, fit, pooled, simulated
-from tests.horizontal.network import network, run
+from tests.horizontal.network import network, run, study_file
 from tests.horizontal.parties import isolated
 
 pytestmark = pytest.mark.slow
@@ -103,6 +104,9 @@ def test_no_group_drops_out_of_a_sum_that_hid_an_empty_participants_partner(tmp_
         with pytest.raises(UnreachableError, match="summed only with all members"):
             run(cluster, once(2, lambda: cluster.stop("p0")))
         restart(cluster, "p2")
+        for n in (2, 3, 4):  # One more row each would hardly hide p1's.
+            frames[n] = pl.concat([frames[n], FIVE[0][n]])
+            frames[n].write_csv(tmp_path / f"p{n}.csv")
         with pytest.raises(UnreachableError, match="summed only with all members"):
             run(cluster)
         cluster.start("p0")
@@ -120,6 +124,48 @@ def test_an_empty_participants_partner_sits_out_once_the_others_were_summed_with
         assert "going on without p0, p1: p0 has no labelled rows" in " ".join(notes)
         FIVE[0].write_csv(tmp_path / "p0.csv")
         assert run(cluster)[0].training.rows == pooled(FIVE)[0].height
+
+
+def test_another_study_cannot_be_subtracted_from_one_with_an_empty_participant(tmp_path):
+    frames = [FIVE[0][:0], *FIVE[1:]]
+    five = study_file(["operator"] * 5, "rounds = 1")
+    three = five.replace("'p0.rows', 'p1.rows', ", "")
+
+    def summed(config):
+        (tmp_path / "nwfed.toml").write_text(config)
+        return run(cluster)[0].participants
+
+    with network(tmp_path, frames, "rounds = 1") as cluster:
+        assert len(summed(five)) == 5
+        with pytest.raises(InputError, match="had no rows") as refusal:
+            summed(three)
+        for record in shlex.split(str(refusal.value).partition(": rm ")[2]):
+            Path(record).unlink()
+        assert summed(three) == summed(five) == ["p2", "p3", "p4"]
+
+
+def test_an_empty_participant_may_restart_in_the_first_sum(tmp_path, monkeypatch):
+    part, deaths = Member.part, ["p0"]
+
+    def die_first(member):
+        if member._role.name in deaths:
+            restart(cluster, deaths.pop())
+        return part(member)
+
+    monkeypatch.setattr(Member, "part", die_first)
+    with network(tmp_path, [THREE[0][:0], *THREE[1:]], "rounds = 1") as cluster:
+        assert run(cluster)[0].training.rows == pooled(THREE[1:])[0].height
+    assert not deaths
+
+
+def test_a_run_stops_and_resumes_when_only_empty_participants_remain(tmp_path):
+    frames, notes = [*FIVE[:2], *[FIVE[2][:0]] * 3], []
+    with network(tmp_path, frames, KEYS + "dropout_wait = 0") as cluster:
+        with pytest.raises(UnreachableError, match="too few participants"):
+            run(cluster, once(2, lambda: cluster.stop("p0")))
+        cluster.start("p0")
+        run(cluster, on_note=notes.append)
+    assert notes[0] == "resuming after round 2"
 
 
 def test_a_group_that_returns_with_a_new_class_is_trained_on(tmp_path):

@@ -149,7 +149,7 @@ def test_no_order_of_drop_outs_isolates_a_participant_beside_empty_ones(organisa
 
 
 def pin_group(project, study, member):
-    enter_sum(project, study, member, 9, masking.Masks([], Standing.FREE, Standing.FREE))
+    enter_sum(project, study, member, masking.Masks([], Standing.FREE, Standing.FREE), empty=False)
 
 
 def project_of(folder, organisations, keys=""):
@@ -168,7 +168,8 @@ def test_a_later_run_may_add_a_group_but_not_a_single_participant(tmp_path):
     first = project_of(tmp_path, "aaa")
     pin_group(first, "s", first.participant("p0"))
     assert (tmp_path / ".nwfed/participant-p0/groups/rows.json").read_text() == (
-        '{"version":1,"group":["a/p0.rows","a/p1.rows","a/p2.rows"],"standing":"free","rows":9}'
+        '{"version":1,"group":["a/p0.rows","a/p1.rows","a/p2.rows"],"standing":"free",'
+        '"members":["a/p0.rows","a/p1.rows","a/p2.rows"]}'
     )
     with pytest.raises(InputError, match="can expose a participant"):
         check(project_of(tmp_path, "aaaa"), "s")
