@@ -27,6 +27,16 @@ def as_texts(values: pl.Series) -> pl.Series:
     return as_text(values).str.strip_chars().fill_null("")
 
 
+def positive_last(classes: list[str], positive: str | None) -> list[str]:
+    """Of two classes, precision and recall are those of the second."""
+    if positive is None:
+        return classes
+    wanted, *known = meanings(pl.Series([positive, *classes]))
+    if len(known) != 2 or wanted not in known:
+        raise InputError("`positive` must name a class of the label, and the label must have two")
+    return classes if wanted == known[1] else classes[::-1]
+
+
 def as_numbers(values: pl.Series) -> Floats:
     """With NaN for a missing value."""
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:

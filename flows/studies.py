@@ -74,7 +74,7 @@ def predict(study: str, dataset: str = "", model_version: int = 0) -> Result:
 
     Args:
         study: The name of a vertical study in nwfed.toml.
-        dataset: The label holder's dataset to score. Empty means the study's own.
+        dataset: The label holder's dataset to score. Empty means its first under `predict`.
         model_version: The version to use. 0 means the latest, whether or not the AnLF adopted it.
     """
     from vfl.inference import coordinator as inference

@@ -12,6 +12,7 @@ from fractions import Fraction
 
 import polars as pl
 
+from fl_metrics.columns import positive_last
 from fl_metrics.horizontal.orders import BUCKETS, Compare, Describe, SecureSum, Survey
 from fl_metrics.horizontal.privacy import Curator
 from fl_metrics.horizontal.statistics import MAX_CODES, Holds
@@ -41,6 +42,7 @@ def agree_schema(
     for item in union(sums.integers, order.salt):
         texts[order.texts[int.from_bytes(item[:2])]].append(item[2:].decode())
     classes = _classes(label, texts.pop(label, None), label in order.numbers)
+    classes = positive_last(classes, settings.positive)
     # 0 and 1 beside No and Yes are two classes. Whether 1 and 2 beside them are more is unknown.
     if columns[label] == {Holds.CODES, Holds.TEXT} and not (settings.task or _is_answer(classes)):
         raise InputError(

@@ -53,7 +53,7 @@ def predict(
     Parameters
     ----------
     dataset
-        The label holder's dataset to score; by default the study's own.
+        The label holder's dataset to score; by default its first under `predict`, else the study's.
     model_version
         The version to use; by default the latest.
     """

@@ -28,6 +28,7 @@ _FIGURES = {
     "rmse": ("RMSE", ".4g"),
     "loss": ("Loss", ".4g"),
 }
+_OF_A_CLASS = ("f1", "precision", "recall")
 _STEPS_SHOWN = 6
 _RECORDS_SHOWN = 40
 
@@ -64,9 +65,11 @@ def model(entry: Entry) -> list[Section]:
             f" The model file is differentially private with epsilon {card.epsilon:.3g} and delta "
             f"{card.delta:.3g}; the figures here are exact, and not covered by that."
         )
-    if card.kept_step is not None and card.kept_step != card.history[-1].number:
+    if card.kept_step == 0:
+        text += " No round improved on the model that it started from."
+    elif card.kept_step is not None and card.kept_step != card.history[-1].number:
         text += f" It is the model after round {card.kept_step}, which did best."
-    figures = _compared({"Training": card.training, "Held out": card.holdout})
+    figures = _compared(card, {"Training": card.training, "Held out": card.holdout})
     partners = [_partners(card, card.vertical)] if card.vertical else []
     return [Section("Model", text, figures), _learning(card), *partners]
 
@@ -76,8 +79,8 @@ def prediction(entry: Entry, summary: PredictionSummary) -> Section:
     return Section(
         "Prediction",
         f"Model {entry.model_id}, version {entry.version} scored {summary.scored:,} of "
-        f"{summary.rows:,} rows; the other {summary.unscored:,} are marked. The scores are at "
-        f"{holder} alone, until {summary.kept_until:%Y-%m-%d}, in "
+        f"{summary.rows:,} rows of {holder}.{summary.dataset}; the other {summary.unscored:,} are "
+        f"marked. The scores are at {holder} alone, until {summary.kept_until:%Y-%m-%d}, in "
         f".nwfed/participant-{holder}/{summary.file}",
     )
 
@@ -93,10 +96,12 @@ def frame_table(frame: pl.DataFrame) -> list[list[str]]:
     return [[name.replace("_", " ").capitalize() for name in frame.columns], *rows]
 
 
-def _compared(columns: dict[str, Metrics | None]) -> list[list[str]]:
+def _compared(card: ModelCard, columns: dict[str, Metrics | None]) -> list[list[str]]:
     present = {title: metrics for title, metrics in columns.items() if metrics}
     rows = [["", *present]]
     for field, (title, form) in _FIGURES.items():
+        if field in _OF_A_CLASS and card.classes:
+            title += f" of {card.classes[1]}" if len(card.classes) == 2 else ", mean of classes"
         values = [getattr(metrics, field) for metrics in present.values()]
         if any(value is not None for value in values):
             rows.append([title, *("" if v is None else format(v, form) for v in values)])
@@ -141,5 +146,5 @@ def _partners(card: ModelCard, vertical: Vertical) -> Section:
     return Section(
         "Were the partners worth it?",
         f"Share of the gain: {shares}. Gradients were encrypted with {vertical.encryption}.",
-        _compared({"Together": card.holdout or card.training, alone: vertical.alone}),
+        _compared(card, {"Together": card.holdout or card.training, alone: vertical.alone}),
     )

@@ -55,6 +55,7 @@ class Study(Section):
     datasets: list[Annotated[str, Text(pattern=rf"^{NAME}\.{NAME}$")]] = Field(min_length=2)
     analytics_id: Name = "UE_COMMUNICATION"
     task: Task | None = None
+    positive: str | None = None
     holdout: float = Field(0.2, ge=0, lt=1)
     tolerance: float | None = Field(None, gt=0)
     schedule: Annotated[str, AfterValidator(_cron)] | None = None

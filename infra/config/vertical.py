@@ -43,6 +43,11 @@ class VerticalStudy(AlignedStudy, TreeSettings):
             raise ValueError(f"features.{strangers[0]} names no participant of this study")
         return self
 
+    def to_score(self, member: str) -> str | None:
+        """The member's first dataset under `predict`."""
+        listed = (entry.split(".") for entry in self.predict)
+        return next((dataset for owner, dataset in listed if owner == member), None)
+
     @property
     def settings(self) -> TreeSettings:
         return TreeSettings(**{key: getattr(self, key) for key in TreeSettings.model_fields})

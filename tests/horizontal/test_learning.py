@@ -120,6 +120,12 @@ def test_yes_is_the_positive_class_however_the_two_are_spelt():
     assert fit([no, yes.with_columns(y=1)], rounds=1).state.columns.classes == ["no", "1"]
 
 
+def test_naming_the_other_class_positive_mirrors_the_figures():
+    usual, other = (fit(cut(ROWS), positive=name).final.training for name in (None, "no"))
+    assert other.confusion == np.flip(usual.confusion).tolist()
+    assert other.recall == usual.confusion[0][0] / sum(usual.confusion[0]) != usual.recall
+
+
 @pytest.mark.slow
 def test_an_mlp_learns_three_classes_that_no_line_separates_and_stops_early():
     rows = ROWS.with_columns(y=(pl.col("x").abs() * 1.5).cast(int).clip(0, 2) * 5)

@@ -3,8 +3,9 @@ from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 
-from flows.reports import charts
+from flows.reports import charts, sections
 from flows.reports.page import Section, as_html, as_markdown
+from infra.cards import Metrics, ModelCard
 
 HOSTILE = "<img src=x onerror=alert(1)> ![x](http://localhost/x) | *a*\n# b"
 SECTIONS = [Section(HOSTILE, HOSTILE, [["name"], [HOSTILE]])]
@@ -17,6 +18,12 @@ def test_text_stays_text_in_html_markdown_and_pictures():
         assert "<td>&lt;img src=x onerror=alert(1)&gt; ![x](http://localhost/x) | *a*" in page
     picture = charts.confusion("t", ["<a>", "&"], [[1, 2], [0, 0]])
     assert {"<a>", "&"} <= set(ElementTree.fromstring(picture.svg).itertext())
+
+
+def test_figures_of_one_class_name_it():
+    figures = Metrics(rows=9, accuracy=0.5, recall=0.25)
+    card = ModelCard.model_construct(classes=["ja", "nein"])
+    assert ["Recall of nein", "0.250"] in sections._compared(card, {"Training": figures})
 
 
 def test_every_curve_stays_inside_its_frame():

@@ -50,7 +50,7 @@ class Trained:
         return self.rounds[-1].step.holdout
 
 
-def labelled(values, regression=False, seed=0, patience=10):
+def labelled(values, regression=False, seed=0, patience=10, positive=None):
     """Through the product's own choice of rows, with seeded pseudonyms."""
     pseudonyms = np.random.default_rng(seed).integers(2**64, size=(len(values), 2), dtype=np.uint64)
     plan = Plan(
@@ -59,6 +59,7 @@ def labelled(values, regression=False, seed=0, patience=10):
         label_holder="a",
         settings=TreeSettings(patience=patience),
         holdout=0.2,
+        positive=positive,
         task="regression" if regression else "classification",
     )
     return prepare(pl.Series("y", values), pseudonyms, plan)

@@ -110,6 +110,18 @@ def test_training_stops_when_the_stopping_rows_no_longer_gain():
     assert len(train(labelled(NOISE > 0, patience=0), *PARTIES, **options).rounds) == 25
 
 
+def test_recall_is_that_of_the_class_named_positive():
+    answers = np.where(A > 1, "ja", "nein")
+    labels = labelled(answers, positive="JA")
+    figures = train(labels, *PARTIES, rounds=3, learning_rate=0.5).holdout
+    missed, found = figures.confusion[1]
+    assert labels.objective.classes == ["nein", "ja"]
+    assert missed + found == (answers[labels.holdout] == "ja").sum()
+    assert figures.recall == found / (missed + found)
+    with pytest.raises(InputError, match="`positive` must name a class"):
+        labelled(answers, positive="vielleicht")
+
+
 def test_held_out_labels_choose_neither_the_trees_nor_their_number():
     flipped = labelled((SIGNAL > 1) ^ TASKS["two classes"].holdout)
     first, second = (

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 from fl_metrics.mtlf.entries import Entry
 from idm.client import VaultClient
+from infra.config.project import load
 from infra.errors import ForbiddenError, InputError, NotFoundError, NwfedError
 from infra.node import Node
 from infra.roles import Kind
@@ -93,6 +95,14 @@ def test_parts_show_their_model_and_only_old_unpublished_ones_go(network, cluste
     for name in PARTIES:
         assert part_file(cluster, name, card).with_suffix(".churn-model-7-v2.published").exists()
     assert [path.exists() for path in (part, *others.values())] == [True, False, True, True]
+
+
+def test_predict_takes_the_dataset_that_only_the_label_holders_file_lists(network, cluster):
+    path = cluster.project.path.with_name("operator.toml")
+    path.write_text(CONFIG.replace('predict = ["shop.leads"]', ""))
+    with closing(Node(load(path), cluster.coordinator.role)) as coordinator:
+        summary = predict(coordinator, "churn", RUN, network.card)
+    assert (summary.dataset, summary.rows) == ("leads", SIZE)
 
 
 def test_predict_marks_all_rows_when_none_is_shared(network, cluster):

@@ -19,7 +19,7 @@ from infra.vfl_inference import (
     VflInferSub,
     pseudonymise,
 )
-from vfl.inference.messages import PREDICTIONS, Batch
+from vfl.inference.messages import PREDICTIONS, Batch, Choice
 from vfl.trees.api import binary
 from vfl.trees.check import served_study
 
@@ -63,6 +63,11 @@ def router(node: Node) -> APIRouter:
     def unsubscribe(name: str) -> None:
         """A one-time subscription has ended with its answer."""
         raise no_subscription()
+
+    @routes.get(PREDICTIONS + "/{study}", dependencies=only(node, Kind.COORDINATOR))
+    def choose_dataset(study: str, caller: Caller) -> Choice:
+        settings, me = served_study(node, caller, study), node.role.name
+        return Choice(dataset=settings.to_score(me) or settings.members[me])
 
     @routes.post(
         PREDICTIONS + "/{study}/{alignment}/routes", dependencies=only(node, Kind.PARTICIPANT)

@@ -13,19 +13,19 @@ from infra.node import Node
 from infra.runs import Run
 from infra.vfl_inference import SUBSCRIPTIONS, VflInferSub, study_target
 from vfl.alignment.coordinator import align_for_prediction
-from vfl.inference.messages import PREDICTIONS, Batch, PredictionSummary, Scored
+from vfl.inference.messages import PREDICTIONS, Batch, Choice, PredictionSummary, Scored
 
 
 def predict(
     node: Node, name: str, run: Run, card: ModelCard, dataset: str | None = None
 ) -> PredictionSummary:
-    """Without a `dataset`: the label holder's first under `predict`, else the one it trained on."""
+    """Without a `dataset`: the first under `predict`, in our file or else the label holder's."""
     started, study = time.monotonic(), node.project.vertical(name)
     if card.vertical is None or set(card.participants) != set(study.members):
         raise InputError(f"study {name} has changed since its model was trained; train it again")
     holder = node.project.participant(card.vertical.label_holder)
-    listed = [entry.split(".") for entry in (*study.predict, *study.datasets)]
-    dataset = dataset or next(own for member, own in listed if member == holder.name)
+    dataset = dataset or study.to_score(holder.name)
+    dataset = dataset or node.client(holder).ask(Choice, "GET", f"{PREDICTIONS}/{name}").dataset
     dataset = dataset.removeprefix(f"{holder.name}.")
     alignment = align_for_prediction(node, name, run, holder.name, dataset).alignment
     batch = Batch(alignment=alignment, dataset=dataset)
@@ -49,5 +49,6 @@ def predict(
         **scored.model_dump(),
         unscored=scored.rows - scored.scored,
         label_holder=holder.name,
+        dataset=dataset,
         seconds=time.monotonic() - started,
     )

@@ -11,6 +11,12 @@ from vfl.trees.messages import Id
 PREDICTIONS = "/nwfed/v1/predictions"
 
 
+class Choice(BaseModel):
+    """The dataset that a label holder's own file would have scored."""
+
+    dataset: Name
+
+
 class Batch(BaseModel):
     """The vendor member that asks for a whole aligned dataset to be scored into a file."""
 
@@ -32,4 +38,5 @@ class Scored(BaseModel):
 class PredictionSummary(Scored):
     unscored: int
     label_holder: str
+    dataset: str
     seconds: float

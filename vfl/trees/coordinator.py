@@ -38,6 +38,7 @@ def train(node: Node, name: str, run: Run) -> ModelCard:
         settings=study.settings,
         holdout=study.holdout,
         task=study.task,
+        positive=study.positive,
         tolerance=study.tolerance,
     )
     with ExitStack() as cleanup:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from fl_metrics.columns import positive_last
 from fl_metrics.holdout import with_stopping_rows
 from fl_metrics.metrics import default_tolerance
 from infra.crypto.blocks import Blocks
@@ -56,7 +57,7 @@ def prepare(column: pl.Series, pseudonyms: Blocks, plan: Plan) -> Labels:
     if column.filter(training).n_unique() < 2:
         raise InputError("the label is the same in all aligned rows, so there is nothing to learn")
     if task_of(column, plan.task) == "classification":
-        objective = Objective(classes=classes_of(column))
+        objective = Objective(classes=positive_last(classes_of(column), plan.positive))
         numbers = as_text(column).cast(pl.Enum(objective.classes)).to_physical()
         values = numbers.cast(pl.Float64).fill_null(0).to_numpy()
     else:

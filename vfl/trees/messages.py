@@ -34,6 +34,7 @@ class Plan(BaseModel):
     settings: TreeSettings
     holdout: float = Field(ge=0, lt=1)
     task: Task | None = None
+    positive: str | None = None
     tolerance: float | None = Field(None, gt=0)
 
 
