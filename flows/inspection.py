@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from fl_metrics.horizontal import roster
+from flows.prerequisites import lacking
 from idm import bindings
 from idm.identifiers import TEMPORARY
 from infra.config.base import Task
 from infra.config.dataset import STABLE_TYPES, BindingsFile, Dataset, TableFile, fold
 from infra.config.mistakes import suggest
 from infra.config.project import Project
+from infra.config.vertical import VerticalStudy
 from infra.data.aggregate import aggregate
 from infra.data.cells import as_text
 from infra.data.clocks import Clock, clock_of, require_same_clock
@@ -23,7 +25,8 @@ from infra.data.values import typed
 from infra.errors import InputError
 from infra.roles import Kind
 from vfl.alignment import check as alignment
-from vfl.alignment.forecast import Known, doubts, fingerprints
+from vfl.alignment.forecast import Doubt, forecast
+from vfl.alignment.known import Known
 from vfl.trees import check as trees
 
 
@@ -40,10 +43,6 @@ Shapes = dict[str, _Shape]
 Clocks = dict[str, Clock]  # Of the bindings of each temporary type.
 
 
-class _Doubt(str):
-    """A line about what may well stop a run, or be ignored by it."""
-
-
 @dataclass
 class Finding:
     subject: str
@@ -57,24 +56,26 @@ def inspect(project: Project) -> Iterator[Finding]:
     shapes: Shapes = {}
     clocks: Clocks = {}
     yield _finding("roles", _roles(project))
-    known, is_complete = Known(), project.is_local(project.role(Kind.IDM))
-    for entry in project.idm.bindings if is_complete else ():
+    yield from (Finding(subject, fault=fault) for subject, fault in lacking(project))
+    vault = project.role(Kind.IDM)
+    known, has_bindings = Known(), project.is_local(vault)
+    for entry in project.idm.bindings if has_bindings else ():
         shown = str(entry.path).removeprefix(f"{project.path.parent}/")
         yield (finding := _finding(f"bindings {shown}", _bindings(entry, known, clocks)))
-        is_complete &= not finding.fault
+        has_bindings &= not finding.fault
     for member, participant in project.participants.items():
         for name, dataset in participant.datasets.items():
             key = f"{member}.{name}"
-            yield _finding(f"dataset {key}", _dataset(project, key, dataset, shapes, clocks))
+            yield _finding(f"dataset {key}", _dataset(project, key, dataset, shapes, clocks, known))
             if dataset.enrol and dataset.id:
                 if key in shapes and (ids := shapes[key].ids) is not None:
                     known.add(dataset.id.type, ids)
                 else:
-                    is_complete = False
+                    known.has_all_enrolled = False
         if participant.is_remote:  # Its own file may have it enrol.
-            is_complete &= participant.organisation != project.role(Kind.IDM).organisation
+            known.has_all_enrolled &= participant.organisation != vault.organisation
     for name in project.studies:
-        lines = _study(project, name, shapes, known if is_complete else None)
+        lines = _study(project, name, shapes, known if has_bindings else None)
         yield _finding(f"study {name}", lines)
     if project.is_local(project.role(Kind.ANLF)):
         for name, file in project.anlf.live.items():
@@ -85,7 +86,7 @@ def _finding(subject: str, lines: Iterator[str]) -> Finding:
     finding = Finding(subject)
     try:
         for line in lines:
-            (finding.doubts if isinstance(line, _Doubt) else finding.lines).append(line)
+            (finding.doubts if isinstance(line, Doubt) else finding.lines).append(line)
     except InputError as error:
         finding.fault = str(error)
     return finding
@@ -100,7 +101,7 @@ def _roles(project: Project) -> Iterator[str]:
     if len(set(map(fold, organisations))) < len(organisations):
         raise InputError("two organisations differ only in spelling; write each in one way")
     if not project.studies and (project.participants or not project.model_fields_set):
-        yield _Doubt("the file has no [studies.NAME], so there is nothing to run")
+        yield Doubt("the file has no [studies.NAME], so there is nothing to run")
 
 
 def _bindings(entry: BindingsFile, known: Known, clocks: Clocks) -> Iterator[str]:
@@ -117,7 +118,7 @@ def _bindings(entry: BindingsFile, known: Known, clocks: Clocks) -> Iterator[str
 
 
 def _dataset(
-    project: Project, key: str, dataset: Dataset, shapes: Shapes, clocks: Clocks
+    project: Project, key: str, dataset: Dataset, shapes: Shapes, clocks: Clocks, known: Known
 ) -> Iterator[str]:
     if dataset.source:
         yield f"its rows arrive from {dataset.source.name}, and are checked then"
@@ -131,15 +132,17 @@ def _dataset(
     yield from rows.notes
     width = max(map(len, rows.values.columns), default=0)
     for values in rows.values:
-        what = rows.locations.get(values.name) or _kind(values)
+        what = rows.locations.get(values.name) or _kind(values, values.name in rows.dates)
         gaps = f", {values.null_count():,} missing" if values.has_nulls() else ""
         yield f"{values.name:{width}}  {what}{gaps}{' (label)' * (values.name == rows.label)}"
     if not rows.height:
         raise InputError(f"{dataset.path} has no rows")
     if rows.label and not rows.values[rows.label].count():
         raise InputError(f"the label {rows.label!r} is missing in every row")
-    is_aligned = any(s.kind == "vertical" and key in s.datasets for s in project.studies.values())
-    if dataset.id and is_aligned and 2 * usable < rows.height:
+    vertical = [study for study in project.studies.values() if study.kind == "vertical"]
+    is_trained_on = any(key in study.datasets for study in vertical)
+    is_aligned = is_trained_on or any(key in study.predict for study in vertical)
+    if dataset.id and is_trained_on and 2 * usable < rows.height:
         worst = max(rows.unusable, key=lambda problem: rows.unusable[problem])
         cause = explain(dataset.id.type, worst)
         raise InputError(f"under half of its identifiers can be used. Most often: {cause}")
@@ -149,7 +152,7 @@ def _dataset(
     # Only the vault can tell whether two rows with one temporary identifier are one person's.
     is_lasting = dataset.id is not None and dataset.id.type in STABLE_TYPES
     if dataset.id and not is_lasting and not dataset.merges_rows:
-        yield _Doubt("a subscriber with several rows will stop a run; set aggregate or duplicates")
+        yield Doubt("a subscriber with several rows will stop a run; set aggregate or duplicates")
     frame = rows.values
     if is_lasting and (is_aligned or dataset.merges_rows):
         frame = merged(rows, dataset)
@@ -157,7 +160,7 @@ def _dataset(
     elif dataset.merges_rows:  # As if each row were a subscriber's only one.
         frame = aggregate(frame.with_row_index(KEY), KEY, dataset).drop(KEY)
     labels = frame[rows.label].unique() if rows.label else None
-    ids = fingerprints(rows.ids) if dataset.id and is_aligned else None
+    ids = known.fingerprints(dataset.id.type, rows.ids) if dataset.id and is_aligned else None
     shapes[key] = _Shape([name for name in frame.columns if name != rows.label], labels, ids)
 
 
@@ -167,8 +170,10 @@ def _study(project: Project, name: str, shapes: Shapes, known: Known | None) -> 
     if study.kind == "vertical":
         yield from alignment.check(project, name)
         yield from trees.check(project, name)
-        ids = {key.split(".")[0]: each.ids for key, each in local.items() if each.ids is not None}
-        yield from map(_Doubt, doubts(project, name, ids, known))
+        for key in dict.fromkeys([*study.datasets, *study.predict]):
+            if key in shapes and (ids := shapes[key].ids) is not None:
+                yield from forecast(project, name, key, ids, known)
+        _require_features_to_predict(study, shapes)
     else:
         yield from roster.check(project, name)
         for member in study.members:
@@ -185,6 +190,20 @@ def _require_same_features(shapes: Shapes) -> None:
         if absent := owners.keys() - map(fold, shape.features):
             name, owner = owners[min(absent)]
             raise InputError(f"{key} lacks the feature {name!r} of {owner}; add it or exclude it")
+
+
+def _require_features_to_predict(study: VerticalStudy, shapes: Shapes) -> None:
+    for key in study.predict:
+        member = key.split(".")[0]
+        trained = f"{member}.{study.members[member]}"
+        if key in shapes and trained in shapes:
+            present = set(map(fold, shapes[key].features))
+            for name in study.features.get(member, shapes[trained].features):
+                if fold(name) not in present:
+                    raise InputError(
+                        f"{key} cannot be scored, as it lacks the feature {name!r} of {trained}; "
+                        "add it to the one or exclude it from the other"
+                    )
 
 
 def _question(labels: list[pl.Series], task: Task | None) -> str:
@@ -204,7 +223,7 @@ def _live(project: Project, name: str, file: TableFile, shapes: Shapes) -> Itera
     study = project.studies.get(name)
     names = {*project.studies, *(each.analytics_id for each in project.studies.values())}
     if names and name not in names and not project.anlf.analytics_ids:
-        yield _Doubt(f"no study or Analytics ID here has that name; {suggest(name, names)}")
+        yield Doubt(f"no study or Analytics ID here has that name; {suggest(name, names)}")
     known = [shapes[key] for key in (study.datasets if study else ()) if key in shapes]
     needed = [shape.labels.name for shape in known if shape.labels is not None][:1]
     if study and study.kind == "horizontal" and known:
@@ -216,9 +235,10 @@ def _live(project: Project, name: str, file: TableFile, shapes: Shapes) -> Itera
         raise InputError(f"{file.path}: a vertical model needs a column supi or gpsi")
 
 
-def _kind(values: pl.Series) -> str:
+def _kind(values: pl.Series, is_date: bool) -> str:
     if not values.count():
         return "empty"
     if values.dtype == pl.String:
-        return f"text, {values.drop_nulls().n_unique():,} values"
-    return "boolean" if values.dtype == pl.Boolean else "number"
+        count = values.drop_nulls().n_unique()
+        return f"text, {count:,} value{'s' * (count > 1)}"
+    return "boolean" if values.dtype == pl.Boolean else "date" if is_date else "number"

@@ -18,6 +18,7 @@ Function = Literal[
     "mean", "median", "min", "max", "sum", "std", "count", "n_unique", "mode", "first", "last"
 ]
 STABLE_TYPES: tuple[IdType, ...] = ("supi", "gpsi", "pei", "mac", "app")
+_OLDER_NAMES = {"msisdn": "gpsi", "imsi": "supi", "imei": "pei", "imeisv": "pei"}
 
 
 def fold(name: str) -> str:
@@ -112,6 +113,13 @@ class IdColumn(IdSpelling):
     scope: Columns = Field(default_factory=list)
     time: Column | None = None
     clock_tolerance: float = Field(0, ge=0, le=86_400)
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _has_its_5g_name(cls, kind: object) -> object:
+        if name := _OLDER_NAMES.get(str(kind).lower()):
+            raise ValueError(f'write type = "{name}", as 5G calls that identifier')
+        return kind
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> Self:

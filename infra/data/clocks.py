@@ -13,7 +13,7 @@ from infra.errors import InputError
 
 Clock = Literal["local", "zoned"]
 _YEAR = 31_557_600 * 10**6
-_SET_ZONE = 'such as time_zone = "Europe/Berlin" or "UTC"'
+_SET_ZONE = 'with time_zone = "AREA/CITY" for the clock that wrote them'
 
 
 def is_local(times: pl.Series) -> bool:

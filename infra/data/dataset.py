@@ -13,7 +13,7 @@ from infra.data.locations import located
 from infra.data.sensitive import resembles
 from infra.data.table import Table, read_table
 from infra.data.times import times
-from infra.data.values import typed, typed_column
+from infra.data.values import typed, typed_column, was_a_date
 from infra.errors import InputError
 
 KEY, _TIME = "\0key", "\0time"  # No header can hold these names.
@@ -29,6 +29,7 @@ class Rows:
     values: pl.DataFrame = field(repr=False)  # The features, then the label.
     label: str | None
     locations: dict[str, str]  # Features that the vault has yet to replace, and their kinds.
+    dates: list[str]  # Features that have become days since 1970.
     unusable: dict[str, int]
     notes: list[str]
 
@@ -64,10 +65,12 @@ def from_table(table: Table, dataset: Dataset, *, need_label: bool = True) -> Ro
     columns, left_out = _features(table, dataset)
     if left_out:
         notes.append(f"left out, as aggregate does not name them: {', '.join(left_out)}")
+    dates = [values.name for values in columns if was_a_date(table, values)]
     columns += [values for _, values in places.values()]
     columns += [label_column(table, label)] if label else []
     kinds = {name: kind for name, (kind, _) in places.items()}
-    return Rows(table.height, ids, given, pl.DataFrame(columns), label, kinds, unusable, notes)
+    frame = pl.DataFrame(columns)
+    return Rows(table.height, ids, given, frame, label, kinds, dates, unusable, notes)
 
 
 def identify(table: Table, column: IdColumn) -> pl.DataFrame:

@@ -54,6 +54,14 @@ def typed_column(table: Table, name: str) -> pl.Series:
     return _finite(numbers, table)
 
 
+def was_a_date(table: Table, values: pl.Series) -> bool:
+    """Whether that typed column counts days. Its first value tells, as a column has one type."""
+    if values.dtype != pl.Float64 or not values.count():
+        return False
+    cell = table.column(values.name).slice(first(values.is_not_null()), 1)
+    return bool(cleaned(cell).str.contains(LOOKS_LIKE_A_DATE).any())
+
+
 def _plain_numbers(texts: pl.Series, table: Table) -> pl.Series | None:
     """The column if every value is missing or a number as programs write them."""
     head = texts.head(_SAMPLE)

@@ -1,5 +1,8 @@
 import shutil
+import sys
+from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -7,6 +10,7 @@ from flows.cli.check import check
 from flows.cli.init import init
 from flows.simulation import write_network
 from infra.errors import InputError
+from infra.trust.store import Trust
 
 
 @pytest.fixture
@@ -125,11 +129,11 @@ def joined(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "warning"),
     [
-        ('"DE"', '"FR"', "0 of the 100 rows of shop; check its id.column and id.region"),
-        ('scope = ["cell"], ', "", "0 of the 100 rows of ran; check its id.column and id.scope"),
+        ('"DE"', '"FR"', "rows of shop.d (0%); check its id.column and id.region"),
+        ('scope = ["cell"], ', "", "rows of ran.d (0%); check its id.column and id.scope"),
         ('"people.csv", ', "", "add a file with a column gpsi"),
-        ("kind =", "window.end = 2026-01-01\nkind =", "ran has 0 usable rows in the window"),
-        ("kind =", "min_intersection = 101\nkind =", "core has 100 usable rows, and"),
+        ("kind =", "window.end = 2026-01-01\nkind =", "ran.d has 0 usable rows in the window"),
+        ("kind =", "min_intersection = 101\nkind =", "core.d has 100 usable rows, and"),
         ("live.churn", "live.chrun", "did you mean churn?"),
     ],
 )
@@ -149,7 +153,7 @@ def test_check_refuses_local_times_against_zoned_ones(joined, bound, seen):
         rows = pl.read_csv(path := joined.with_name(name), infer_schema=False)
         rows.with_columns(pl.lit(f"2026-03-01 08:00{time}").alias(column)).write_csv(path)
     if bool(bound) != bool(seen):
-        with pytest.raises(InputError, match=r"dataset ran\.d: .*wrong subscriber.*time_zone ="):
+        with pytest.raises(InputError, match=r"(?!.*UTC)dataset ran\.d: .*wrong sub.*time_zone ="):
             check(config=joined)
         old, new = "datasets.d.dup", 'datasets.d.time_zone = "UTC"\ndatasets.d.dup'
         if seen:
@@ -167,3 +171,128 @@ def test_check_counts_enrolled_identifiers_as_known(joined, capsys):
     joined.write_text(text.replace('"supi" } }', '"supi" }, enrol = true }', 1))
     check(config=joined)
     assert "ready to run" in capsys.readouterr().out
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def reuse_hourly(config, zone, *, hours=range(8, 14), lost=0.0):
+    """Each C-RNTI changes hands on the hour. The rows are from 8 to 14 o'clock in Berlin."""
+    chance, hour = np.random.default_rng(0), timedelta(hours=1)
+    day = datetime.fromisoformat("2026-03-01")
+    bindings = [
+        (f"00101000000{(n + h) % 100:04}", 1000 + n, "a1", day + h * hour, day + (h + 1) * hour)
+        for n in range(100)
+        for h in hours
+        if chance.random() >= lost
+    ]
+    names = ["supi", "c_rnti", "scope", "valid_from", "valid_to"]
+    pl.DataFrame(bindings, names, orient="row").write_csv(config.with_name("rnti.csv"))
+    rows = [(1000 + n % 100, "a1", day + chance.uniform(8, 14) * hour) for n in range(600)]
+    rows = pl.DataFrame(rows, ["rnti", "cell", "ts"], orient="row")
+    rows.write_csv(config.with_name("radio.csv"))
+    edit(config, '"rnti.csv"', '{ path = "rnti.csv", time_zone = "Europe/Berlin" }')
+    edit(config, "datasets.d.dup", f'datasets.d.time_zone = "{zone}"\ndatasets.d.dup')
+
+
+@pytest.mark.parametrize(
+    ("zone", "shift"),
+    [("UTC", "1 h earlier"), ("Asia/Kolkata", "4.5 h later"), ("America/Lima", "6 h earlier")],
+)
+def test_check_names_the_shift_of_a_wrong_time_zone(joined, capsys, zone, shift):
+    reuse_hourly(joined, zone, lost=0.02)
+    check(config=joined)
+    shown = capsys.readouterr().out
+    assert f"were {shift}. Check its time_zone" in shown and "ready to run" not in shown
+
+
+@pytest.mark.parametrize("lost", [0, 0.02, 0.3])
+@pytest.mark.parametrize("hours", [range(8, 14), range(8, 13), range(-30, 50)])
+def test_gaps_in_the_bindings_are_not_taken_for_a_wrong_time_zone(joined, capsys, hours, lost):
+    reuse_hourly(joined, "Europe/Berlin", hours=hours, lost=lost)
+    check(config=joined)
+    assert "ready to run" in capsys.readouterr().out
+
+
+def test_check_warns_of_bindings_from_other_days(joined, capsys):
+    reuse_hourly(joined, "Europe/Berlin", hours=range(100, 106))
+    check(config=joined)
+    assert "the bindings cover those days" in capsys.readouterr().out
+
+
+def test_a_temporary_identifier_needs_a_time_only_if_it_changed_hands(joined, capsys):
+    edit(joined, ', time = "ts"', "")
+    check(config=joined)
+    assert "ready to run" in capsys.readouterr().out
+    reuse_hourly(joined, "Europe/Berlin")
+    check(config=joined)
+    assert "600 of the 600 rows of ran.d will be ambiguous" in capsys.readouterr().out
+
+
+def test_check_prints_the_known_share_even_where_others_may_enrol(joined, capsys):
+    edit(joined.with_name("shop.csv"), "019910000", "+4919910000")
+    edit(joined.with_name("shop.csv"), "+49199100009", "+43199100009")
+    edit(joined, "[studies", '[participants.far]\norganisation = "operator"\n[studies')
+    check(config=joined)
+    shown = capsys.readouterr().out
+    assert "gpsi of 90 of the 100 rows of shop.d (90%)" in shown and "ready to run" in shown
+
+
+def test_an_ipv6_address_is_known_by_its_prefix(joined, capsys):
+    bound = [f"00101000000{n:04},2001:db8:{n}::/{48 if n % 2 else 64},a1" for n in range(100)]
+    joined.with_name("rnti.csv").write_text("\n".join(["supi,ipv6,scope", *bound]))
+    seen = [f"2001:db8:{n}::7,a1,2026-03-01" for n in range(125)]
+    joined.with_name("radio.csv").write_text("\n".join(["rnti,cell,ts", *seen]))
+    edit(joined, '"c_rnti"', '"ipv6"')
+    check(config=joined)
+    assert "ipv6 of 100 of the 125 rows of ran.d (80%)" in capsys.readouterr().out
+
+
+def test_check_wants_the_ca_of_each_peer(joined):
+    edit(joined, "[studies", '[participants.bank]\norganisation = "bank"\n[studies')
+    edit(joined, '"shop.d"', '"bank.d"')
+    with pytest.raises(InputError, match=r"1 problem:\s+organisation bank: .*`nwfed trust add`"):
+        check(config=joined)
+    assert not joined.with_name(".nwfed").exists()
+    Trust(joined.with_name(".nwfed")).create("bank")
+    check(config=joined)
+
+
+def test_a_dataset_to_predict_needs_the_features_that_are_trained_on(network):
+    path, config = network / "shop/prospects.csv", network / "nwfed.toml"
+    pl.read_csv(path, infer_schema=False).drop("months").write_csv(path)
+    with pytest.raises(InputError, match=r"shop\.prospects .* lacks the feature 'months'"):
+        check(config=config)
+    edit(config, "depth = 3", 'depth = 3\nfeatures.shop = ["contract"]')
+    check(config=config)
+
+
+def test_check_names_each_extra_that_is_needed_and_missing(network, monkeypatch):
+    config = network / "nwfed.toml"
+    for module in ("psycopg", "distributed", "opendp"):
+        monkeypatch.setitem(sys.modules, module, None)
+    check(config=config)
+    edit(config, "[idm]", '[idm]\ndatabase = "postgresql://127.0.0.1/vault"')
+    edit(config, "[participants.ran]", '[participants.ran]\ndask = "tcp://127.0.0.1:8786"')
+    edit(config, "rounds = 8", "privacy.epsilon = 1")
+    with pytest.raises(InputError, match=r"(?s)3 problems.*`postgres`.*`dask`.*`privacy`"):
+        check(config=config)
+    monkeypatch.undo()
+    check(config=config)
+
+
+@pytest.mark.parametrize(("old", "new"), [("MSISDN", "gpsi"), ("imsi", "supi"), ("imei", "pei")])
+def test_an_older_name_of_a_type_leads_to_the_one_of_5g(joined, old, new):
+    edit(joined, '"supi"', f'"{old}"')
+    with pytest.raises(InputError, match=f'id.type: write type = "{new}"'):
+        check(config=joined)
+
+
+def test_check_says_what_each_column_holds(starter, capsys):
+    rows = "001010000000001,S,,1.5\n001010000000002,S,14.03.2026,2\n"
+    starter.with_name("usage.csv").write_text(f"imsi,plan,since,mb\n{rows}")
+    check(config=starter)
+    shown = capsys.readouterr().out
+    assert "plan   text, 1 value\n  since  date, 1 missing\n  mb     number\n" in shown

@@ -7,12 +7,13 @@ from vfl.alignment.steps import PartyCounts
 
 OUTSIDE_WINDOW = "outside the window"
 KEY_DESTROYED = "under a destroyed key"
+_NOTABLE_SHARE = 0.01
 
 _ADVICE = {
     "unknown": "the vault does not know them: check id.type and id.scope, and that "
     "`[idm] bindings` has a column of that type (or, for a stable type, set enrol = true)",
-    "expired": "they are bound, but not at the rows' times: check the time zone and the clock "
-    "tolerance, and that the bindings cover those days",
+    "expired": "they are bound, but not at the rows' times: check time_zone and "
+    "id.clock_tolerance, and that the bindings cover those days",
     "ambiguous": "each fits several subscribers: give id.time and id.scope, or a smaller tolerance",
     "unknown on arrival": "the vault had no bindings for them when they came: import those, and "
     "leave the earlier events behind with a window or source.keep_days",
@@ -27,6 +28,17 @@ def tally(counts: PartyCounts) -> str:
     if counts.unusable:
         parts.append(f"{sum(counts.unusable.values()):,} unusable ({_listed(counts.unusable)})")
     return f"{', '.join(parts)}, {counts.subscribers:,} subscribers"
+
+
+def notes(party: str, counts: PartyCounts) -> Iterator[str]:
+    yield f"{party}: {tally(counts)}"
+    expired = counts.unusable.get("expired", 0)
+    # Where identifiers are reused at once, a wrong zone expires only the rows at the edges.
+    if expired > _NOTABLE_SHARE * (counts.usable + expired):
+        yield (
+            f"{party}: {expired:,} identifiers are expired; {_ADVICE['expired']}. With a wrong "
+            "time_zone, the other rows go to the wrong subscribers; `nwfed check` looks for one"
+        )
 
 
 def require_half_usable(dataset: str, usable: int, unusable: Mapping[str, int]) -> None:

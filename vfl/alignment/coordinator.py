@@ -85,7 +85,8 @@ def _align(node: Node, name: str, run: Run, prediction: Prediction | None) -> Al
         cleanup.callback(_close_attempt, vault, name, attempt.id)
         counts = parties.take(Map(attempt=attempt.id, key_version=attempt.key_version), PartyCounts)
         for party, count in counts.items():
-            run.note(f"{party}: {causes.tally(count)}")
+            for note in causes.notes(party, count):
+                run.note(note)
         minimum = 0 if prediction else study.min_intersection
         sizes = {party: count.subscribers for party, count in counts.items()}
         if min(sizes.values()) < minimum:

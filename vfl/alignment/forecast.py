@@ -1,83 +1,83 @@
-"""Whether a run would find enough subscribers, as far as the files on this machine tell.
+"""Whether a run would find the right subscribers, and enough, as far as the files here tell.
 
 These are doubts, never faults: the vault may hold bindings that came by `nwfed idm import`.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from math import sqrt
 
 import polars as pl
 
-from idm.identifiers import KINDS
 from infra.config.dataset import STABLE_TYPES, IdColumn
 from infra.config.project import Project
 from infra.roles import Kind
+from vfl.alignment.known import Known
 from vfl.alignment.samples import within
 
-
-def fingerprints(ids: pl.DataFrame) -> pl.DataFrame:
-    """`key` and any `time` of the usable rows: enough to count matches, in little memory."""
-    scope = pl.col("scope").fill_null("") if "scope" in ids else pl.lit("")
-    key = pl.concat_str(scope, "value", separator="\0").hash().alias("key")
-    return ids.drop_nulls("value").select(key, *(["time"] if "time" in ids else []))
+_DEVIATIONS = 5  # The best of a hundred shifts beats the true one by a few, by chance alone.
 
 
-class Known:
-    """The identifiers that the listed bindings and the enrolling datasets give the vault."""
-
-    def __init__(self) -> None:
-        self._keys: defaultdict[str, list[pl.Series]] = defaultdict(list)
-
-    def bind(self, bindings: pl.DataFrame) -> None:
-        for kind in (kind for kind in KINDS if kind in bindings):
-            scope = "namespace" if kind == "app" else None if kind in STABLE_TYPES else "scope"
-            scopes = [pl.col(scope).alias("scope")] if scope and scope in bindings else []
-            self.add(kind, fingerprints(bindings.select(*scopes, value=kind)))
-
-    def add(self, kind: str, ids: pl.DataFrame) -> None:
-        self._keys[kind].append(ids["key"])
-
-    def has(self, kind: str) -> bool:
-        return kind in self._keys
-
-    def count(self, kind: str, ids: pl.DataFrame) -> int:
-        if not self.has(kind):
-            return 0
-        return int(ids["key"].is_in(pl.concat(self._keys[kind]).implode()).sum())
+class Doubt(str):
+    """A line about what may well stop a run, mislead it, or be ignored by it."""
 
 
-def doubts(
-    project: Project, name: str, datasets: Mapping[str, pl.DataFrame], known: Known | None
+def forecast(
+    project: Project, name: str, key: str, every: pl.DataFrame, known: Known | None
 ) -> Iterator[str]:
-    """`datasets` has the fingerprints of the members read here; `known` is None if unknowable."""
-    study = project.vertical(name)
-    least = f"min_intersection is {study.min_intersection:,}"
-    for member, every in datasets.items():
-        column = project.dataset(name, member).id
-        assert column is not None
-        ids = every.filter(within(study.window, every["time"])) if "time" in every else every
-        if ids.height < study.min_intersection:
-            where = " in the window" if ids.height < every.height else ""
-            yield f"{member} has {ids.height:,} usable rows{where}, and {least}"
-        elif known and column.type != "ipv6":  # Which matches by prefix.
-            found = known.count(column.type, ids)
-            is_inside = project.participant(member).organisation == _vault(project)
-            if found < study.min_intersection or (is_inside and 2 * found < ids.height):
-                yield (
-                    f"the bindings and enrolled datasets hold the {column.type} of {found:,} of "
-                    f"the {ids.height:,} rows of {member}; {_advice(project, column, known)}"
-                )
+    """`every` has the fingerprints of the dataset `key`; `known` is None if unknowable."""
+    study, (member, dataset) = project.vertical(name), key.split(".")
+    participant, vault = project.participants[member], project.role(Kind.IDM).organisation
+    column = participant.datasets[dataset].id
+    assert column is not None
+    ids = every.filter(within(study.window, every["time"])) if "time" in every else every
+    least = study.min_intersection if key in study.datasets else 1
+    if ids.height < least:
+        where = " in the window" if ids.height < every.height else ""
+        needs = f"min_intersection is {least:,}" if key in study.datasets else "nobody to score"
+        yield Doubt(f"{key} has {ids.height:,} usable rows{where}, and {needs}")
+    if not known or not ids.height:
+        return
+    found, is_stable = known.among(column.type, ids), column.type in STABLE_TYPES
+    share = (
+        f"the bindings and enrolled datasets hold the {column.type} of {found.height:,} of the "
+        f"{ids.height:,} rows of {key} ({100 * found.height // ids.height}%)"
+    )
+    is_few = found.height < least <= ids.height
+    is_few |= participant.organisation == vault and 2 * found.height < ids.height
+    if is_few and (known.has_all_enrolled or not is_stable):
+        yield Doubt(f"{share}; {_advice(vault, column, known)}")
+    else:
+        yield share
+    if is_stable or not found.height:
+        return
+    if column.time:
+        yield from _times(key, *known.unheld(column.type, found, column.clock_tolerance))
+    elif shared := known.shared(column.type, found):
+        yield Doubt(
+            f"{shared:,} of the {ids.height:,} rows of {key} will be ambiguous, as their "
+            f'{column.type} had several holders; add time = "COLUMN" to its id'
+        )
 
 
-def _vault(project: Project) -> str:
-    return project.role(Kind.IDM).organisation
+def _times(key: str, sampled: int, unheld: dict[int, int]) -> Iterator[Doubt]:
+    shift = min(unheld, key=lambda minutes: (unheld[minutes], abs(minutes), minutes))
+    now, best = unheld[0], unheld[shift]
+    found = f"{now:,} of {sampled:,} sampled rows of {key} are nobody's at their time"
+    if 2 * best <= now and now - best > _DEVIATIONS * sqrt(now + best):
+        yield Doubt(
+            f"{found}, but {best:,} if the times were {abs(shift) / 60:g} h "
+            f"{'later' if shift > 0 else 'earlier'}. Check its time_zone and that of the bindings: "
+            "with a wrong one, rows go to the wrong subscribers"
+        )
+    elif 2 * now > sampled:
+        yield Doubt(f"{found}; check its time_zone, and that the bindings cover those days")
 
 
-def _advice(project: Project, column: IdColumn, known: Known) -> str:
+def _advice(vault: str, column: IdColumn, known: Known) -> str:
     is_stable = column.type in STABLE_TYPES
     if known.has(column.type):
         keys = {"gpsi": "id.region", "app": "id.namespace"}
         key = keys.get(column.type, "id.type") if is_stable else "id.scope and id.base"
         return f"check its id.column and {key} against them"
-    enrol = f", or set enrol = true on such a dataset of {_vault(project)}" if is_stable else ""
+    enrol = f", or set enrol = true on such a dataset of {vault}" if is_stable else ""
     return f"add a file with a column {column.type} to `[idm] bindings`{enrol}"
