@@ -20,17 +20,18 @@ def audit() -> Result:
         last = Checkpoint.model_validate_json(saved.read_bytes()) if saved.exists() else None
         found = context.step("Verify the log", lambda: vault.verify(last))
         days = context.step("Summarise the log", lambda: vault.summary(Filter()))
-        verdict = f"All {found.records:,} records verify." if found.ok else " ".join(found.problems)
+        verdict = f"All records verify. {found}" if found.ok else str(found)
         report = [
             Section("Verification", verdict),
             Section("Checkpoint", found.checkpoint.model_dump_json() if found.checkpoint else ""),
             Section("Latest activity", table=frame_table(days.tail(_SUMMARY_ROWS))),
         ]
         result = context.finish("Audit of the mapping log", found.model_dump(mode="json"), report)
-        if not found.ok:
-            raise NwfedError(f"the mapping log does not verify: {verdict}")
         if found.checkpoint:
             write_private(saved, found.checkpoint.model_dump_json().encode())
+        if not found.ok:
+            onwards = " The next run starts from a new checkpoint." if found.checkpoint else ""
+            raise NwfedError(verdict + onwards)
         return result
 
 

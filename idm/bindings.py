@@ -5,14 +5,16 @@ microseconds, `row`, the `clock` of those times, and where given `scope` and `na
 """
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
 import polars as pl
 
-from idm.identifiers import KINDS, TEMPORARY
+from idm.identifiers import ALIASES, KINDS, TEMPORARY
 from idm.registry.registry import Registry
 from idm.registry.table import ALWAYS, FOREVER
 from infra.config.dataset import STABLE_TYPES, BindingsFile
@@ -23,6 +25,7 @@ from infra.data.times import times
 from infra.errors import InputError
 
 COLUMNS = (*KINDS, "scope", "valid_from", "valid_to")
+_IGNORED = "ignore"
 _BATCH_ROWS = 2_000_000
 _SHOWN_ROWS = 5
 _NEVER = 253_370_764_800_000_000  # Databases write the year 9999 for no end.
@@ -67,13 +70,38 @@ class Batch:
 
 def read(file: BindingsFile) -> pl.DataFrame:
     """The cells as they are, and `row`."""
-    table = read_table(file.path, file, expect=COLUMNS)
-    for position, name in enumerate(table.names, 1):
-        if name not in COLUMNS:  # Without a header, its name would be an identifier.
+    table = read_table(file.path, file, expect=(*COLUMNS, *ALIASES))
+    kept: dict[str, pl.Series] = {}
+    for position, values in enumerate(table.frame, 1):
+        name = ALIASES.get(values.name, values.name)
+        if name in kept:
+            raise InputError(f"{file.path}: two columns both mean {name}; remove one")
+        if name in COLUMNS:
+            kept[name] = values
+        elif not name.lower().startswith(_IGNORED):  # Without a header, it is an identifier.
             raise InputError(
-                f"{file.path}: the name of column {position} is none of {', '.join(COLUMNS)}"
+                f"{file.path}: the name of column {position} is none of "
+                f"{', '.join((*COLUMNS, *ALIASES))}. {_remedy(table, file)}"
             )
-    return table.frame.with_columns(row=table.rows)
+    return pl.DataFrame({**kept, "row": table.rows})
+
+
+def _remedy(table: Table, file: BindingsFile) -> str:
+    names = [
+        name if name in (*COLUMNS, *ALIASES) else f"{_IGNORED}{position}"
+        for position, name in enumerate(table.names, 1)
+    ]
+    if not set(names) & set(table.names):
+        return "Start the file with a line that names its columns, such as supi,gpsi"
+    remedy = f"Correct it or, to leave the column out, begin its name with {_IGNORED}"
+    with suppress(InputError):  # Tried first, since an unnamed column shifts the positions.
+        renamed = read_table(file.path, file.model_copy(update={"columns": names})).frame
+        if renamed.equals(table.frame.rename(dict(zip(table.names, names, strict=True)))):
+            remedy += (
+                f". With the file as it is, write columns = {json.dumps(names)} beside its path "
+                f"in [idm] bindings, or give `nwfed idm import` --columns {','.join(names)}"
+            )
+    return remedy
 
 
 def check(cells: pl.DataFrame, file: BindingsFile) -> pl.DataFrame:

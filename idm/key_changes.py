@@ -2,8 +2,8 @@
 
 from idm.audit.log import Call
 from idm.messages import KeyVersion
-from idm.storage.resealing import reseal
-from idm.storage.store import Store, Work
+from idm.storage.resealing import mend_journal
+from idm.storage.store import Store
 from infra.errors import InputError
 
 
@@ -41,9 +41,12 @@ def destroy(store: Store, call: Call, version: int) -> None:
 
 
 def rotate_master(store: Store, call: Call) -> int:
-    with store.transaction(call) as work:
-        store.premises.master.renew(in_use=work.keys.master_in_use)
-        work.entry.counts = {"rewrapped": _reseal(store, work)}
+    with store.lock:
+        with store.transaction(call) as work:
+            mend_journal(store.premises.journal, work.keys.sealer, work.connection)
+            store.premises.master.renew(in_use=work.keys.master_in_use)
+            work.reseal()
+        store.follow_master()
     return work.entry.counts["rewrapped"]
 
 
@@ -51,13 +54,6 @@ def destroy_old_masters(store: Store, call: Call) -> int:
     master = store.premises.master
     with store.lock:
         with store.transaction(call) as work:
-            work.entry.counts = {"destroyed": master.retired()}
-            if work.keys.master_in_use != master.keys[0]:  # A rotation was cut short.
-                _reseal(store, work)
+            work.entry.counts = {"destroyed": master.retired(in_use=work.keys.master_in_use)}
         master.forget_retired()
     return work.entry.counts["destroyed"]
-
-
-def _reseal(store: Store, work: Work) -> int:
-    work.deletes_secrets = True
-    return reseal(work.connection, work.keys, work.registry.segments, store.premises.journal)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -142,4 +143,8 @@ def report(
 def _print(pages: Iterable["pl.DataFrame"], format: Format) -> None:
     from idm.audit import formats
 
-    sys.stdout.buffer.writelines(formats.WRITERS[format](pages))
+    first = next(rest := iter(pages))
+    if first.is_empty():
+        print("There are no records.", file=sys.stderr)
+    if first.height or format != "table":
+        sys.stdout.buffer.writelines(formats.WRITERS[format](chain([first], rest)))

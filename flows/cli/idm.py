@@ -23,6 +23,9 @@ def import_bindings(
     base: Annotated[Literal[10, 16] | None, Parameter(help="Of C-RNTIs and NGAP IDs.")] = None,
     time_zone: Annotated[str | None, Parameter(help="Of times that name none.")] = None,
     day_first: Annotated[bool | None, Parameter(help="Whether 01/02 is 1 February.")] = None,
+    columns: Annotated[
+        str | None, Parameter(help="Names in place of the header's, such as supi,ignore,gpsi.")
+    ] = None,
     replace: Annotated[
         bool, Parameter(negative="", help="Withdraw earlier bindings that these conflict with.")
     ] = False,
@@ -38,7 +41,8 @@ def import_bindings(
     spelling = {"region": region, "namespace": namespace, "base": base}
     clock = {"time_zone": time_zone, "day_first": day_first}
     paths = [path for pattern in files for path in matching(pattern)]
-    forms = [checked(BindingsFile, path=path, **spelling, **clock) for path in paths]
+    names = columns.split(",") if columns else None
+    forms = [checked(BindingsFile, path=path, columns=names, **spelling, **clock) for path in paths]
     with session.vault(Kind.ADMINISTRATOR) as vault:
         total = Imported() if forms else vault.refresh_bindings(replace=replace)
         for form in forms:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from infra.node import Node
 
 Model = TypeVar("Model", bound="BaseModel")
+_IMSI_DIGITS = 14  # At least.
 _PREFIXES = {"supi": ("imsi-", "nai-"), "gpsi": ("msisdn-", "extid-", "+"), "pei": ("imei",)}
 
 
@@ -54,7 +55,7 @@ class Session:
 @dataclass(frozen=True, kw_only=True)
 class Spelling:
     type: Annotated[
-        str | None, Parameter(help="Such as supi or gpsi; imsi-, msisdn- and + need none.")
+        str | None, Parameter(help="Such as supi or gpsi; imsi-, + and --region need none.")
     ] = None
     region: Annotated[str | None, Parameter(help="The country of a national phone number.")] = None
     namespace: Annotated[str | None, Parameter(help="Of an app identifier.")] = None
@@ -65,11 +66,15 @@ class Spelling:
     ] = None
 
     def identifier(self, value: str) -> "Identifier":
+        from idm.identifiers import ALIASES
         from idm.messages import Identifier
 
         shown = (kind for kind, marks in _PREFIXES.items() if value.lower().startswith(marks))
-        if (kind := self.type or next(shown, None)) is None:
+        may_be_imsi = value.isdigit() and len(value) >= _IMSI_DIGITS
+        implied = "gpsi" if self.region and not may_be_imsi else None
+        if (kind := self.type or next(shown, implied)) is None:
             raise InputError("say what kind of identifier it is, as in --type supi or --type gpsi")
+        kind = ALIASES.get(kind, kind)
         return checked(Identifier, **{**vars(self), "type": kind, "value": value})
 
 

@@ -87,7 +87,7 @@ def _verify(store: Store, saved: Checkpoint | None) -> Verification:
         line for page in _pages(store, Filter(), proofs=True) for line in page.split(b"\n")[:-1]
     )
     found = chain.verify(lines, store.keys.public_key, [own, saved or own])
-    found.checkpoint = own if found.ok else None
+    found.checkpoint = own if found.ok or found.checkpoint_lost else None
     return found
 
 

@@ -69,9 +69,16 @@ class Verification(BaseModel):
     records: int
     lost: int = 0  # Records that a restore could not bring back, and said so in the log.
     problems: list[str] = []
+    checkpoint_lost: bool = False  # The only problem is that a checkpoint's record is among them.
     checkpoint: Checkpoint | None = None
 
     def __str__(self) -> str:
+        if self.checkpoint_lost:
+            return (
+                f"The log cannot be shown to be intact: {'; '.join(self.problems)}. A lost "
+                "database leaves this, and so does a log rewritten with the vault's key. Confirm "
+                "the restore, and verify against a checkpoint from before its backup."
+            )
         if not self.ok:
             return f"The log is NOT intact: {'; '.join(self.problems)}."
         lost = f" A restore declared {self.lost:,} more as lost." if self.lost else ""
@@ -88,6 +95,11 @@ def link(signer: Ed25519PrivateKey, fields: Sequence[Any], previous: str) -> dic
 
 def as_line(record: dict[str, Any]) -> bytes:
     return _encode(record).encode()
+
+
+def declaration(gaps: Iterable[tuple[int, int]]) -> dict[str, int]:
+    """The counts by which a restore's record names the first and last number of each gap."""
+    return {f"lost_{first}_to_{last}": last - first + 1 for first, last in gaps}
 
 
 def number(line: bytes) -> int | None:
@@ -116,20 +128,36 @@ def verify(
         if seq in promised and promised[seq] != line[_HASH]:
             walk.problems.append(f"record {seq} is not the one in the checkpoint")
     walk.check_signatures()
-    problems = walk.problems + [_missing(*gap) for gap in walk.gaps]
+    lost = [gap for gap in walk.gaps if declaration([gap]).keys() <= walk.declared]
+    problems = walk.problems + [_missing(*gap) for gap in walk.gaps if gap not in lost]
     if (reached := max(promised, default=0)) > walk.seq:
         problems.append(f"the tail was cut: {_missing(walk.seq + 1, reached)}")
+    # Whoever has the signing key can declare a gap, and chain what follows it to any hash.
+    doubts = [
+        f"a restore declared that {_missing(first, last)}, and the checkpoint is of record {seq}"
+        for seq in promised
+        for first, last in lost
+        if first <= seq <= last
+    ]
+    problems += doubts
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS:,} more"]
-    return Verification(ok=not problems, records=walk.count, lost=walk.lost, problems=problems)
+    return Verification(
+        ok=not problems,
+        records=walk.count,
+        lost=sum(declaration(lost).values()),
+        problems=problems,
+        checkpoint_lost=bool(doubts) and problems == doubts,
+    )
 
 
 class _Walk:
     def __init__(self, key: Ed25519PublicKey) -> None:
         self.seq, self._hash = GENESIS[0], GENESIS[1].encode()
-        self.count = self.lost = 0
+        self.count = 0
         self.problems: list[str] = []
         self.gaps: list[tuple[int, int]] = []
+        self.declared: set[str] = set()  # By the latest restore, which names all earlier gaps.
         self._key = key
         self._unchecked: list[bytes] = []
 
@@ -143,8 +171,8 @@ class _Walk:
         self.seq, self._hash = seq, line[_HASH]
         if intact:
             self._unchecked.append(line)
-            if self.gaps and b',"action":"restore",' in line:
-                self._excuse_gaps(line)
+            if self.gaps and b',"action":"restore",' in line and is_genuine(line, self._key):
+                self.declared = set(json.loads(json.loads(line)["counts"]))
             if len(self._unchecked) == _SIGNATURE_EVERY:
                 self.check_signatures()
 
@@ -165,12 +193,6 @@ class _Walk:
             self.problems.append(f"record {seq} was changed or moved")
         elif seq == self.seq + 1:
             self.problems.append(f"record {seq} does not follow the record before it")
-
-    def _excuse_gaps(self, line: bytes) -> None:
-        if self.problems or not is_genuine(line, self._key):
-            return
-        if json.loads(json.loads(line)["counts"]).get("lost_records") == self.seq - self.count:
-            self.lost, self.gaps = self.seq - self.count, []
 
 
 def _is_intact(line: bytes) -> bool:

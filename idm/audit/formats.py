@@ -14,7 +14,7 @@ from idm.audit.chain import Verification
 from idm.messages import Filter
 from infra.spreadsheets import as_plain_text
 
-_WIDEST = 44
+_WIDEST_PURPOSE = 44
 _SHOWN = "seq time caller action outcome study key_version identifiers counts run purpose detail"
 _TITLES = {name: name.removesuffix("_version").upper() for name in _SHOWN.split()}
 
@@ -43,8 +43,10 @@ def table(pages: Iterable[pl.DataFrame]) -> Iterator[bytes]:
             pl.col("counts").str.replace_many(["{", "}", '"', ":", ","], ["", "", "", "=", " "]),
         ).select(pl.col(*_TITLES).cast(pl.String).fill_null("").str.replace_all(r"\p{C}", " "))
         cells = cells if number else pl.concat([pl.DataFrame([_TITLES]), cells])
-        widths = pl.all().str.len_chars().max().clip(upper_bound=_WIDEST)
-        line = pl.concat_str(pl.all().str.pad_end(widths), separator="  ").str.strip_chars_end()
+        widths = cells.select(pl.all().str.len_chars().max()).row(0, named=True)
+        widths |= {"purpose": min(widths["purpose"], _WIDEST_PURPOSE), "detail": 0}
+        padded = (pl.col(name).str.pad_end(width) for name, width in widths.items())
+        line = pl.concat_str(padded, separator="  ").str.strip_chars_end()
         yield cells.select((line + "\n").str.join()).item().encode()
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import pairwise
 from operator import itemgetter
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -110,6 +111,12 @@ def head(
         return chain.GENESIS
     seq, digest, signed = max(heads, key=itemgetter(0, 2))
     return seq, digest if signed else chain.GENESIS[1]
+
+
+def gaps(connection: Connection, last: int) -> list[tuple[int, int]]:
+    """The first and last number of each run of records that is absent, up to `last`."""
+    kept = connection.scalars(select(table.c.seq).where(table.c.seq > 0).order_by(table.c.seq))
+    return [(a + 1, b - 1) for a, b in pairwise([0, *kept, last + 1]) if b > a + 1]
 
 
 def spent_on(connection: Connection, day: str) -> dict[str, int]:

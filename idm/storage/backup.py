@@ -1,7 +1,7 @@
 """A backup is one SQLite file, whatever the database, and is as sealed as the vault itself.
 
 Restoring turns back subscribers and bindings only. Records, key versions and erasures that came
-later all stay; records that are gone for good are counted in the record of the restore.
+later all stay; records that are gone for good are named in the record of the restore.
 """
 
 import shutil
@@ -14,11 +14,11 @@ from sqlalchemy import Connection, Engine, Table, delete, func, insert, select
 from sqlalchemy.exc import DBAPIError
 
 from idm.audit import log
-from idm.audit.chain import Checkpoint
+from idm.audit.chain import Checkpoint, declaration
 from idm.audit.log import Call, Entry
 from idm.storage import schema
 from idm.storage.keys import Keyring
-from idm.storage.resealing import reseal
+from idm.storage.resealing import mend_journal, reseal
 from idm.storage.segments import Segments
 from idm.storage.store import Premises, Store
 from idm.storage.usage import Usage
@@ -76,7 +76,13 @@ def _restore(
 ) -> dict[str, int]:
     if (last := source.scalar(select(func.max(schema.records.c.seq)))) is None:
         raise InputError("that file is not a backup of a vault")
-    keys = Keyring(premises.master, source)
+    try:
+        keys = Keyring(premises.master, source)
+    except InputError:
+        raise InputError(
+            "the backup needs a master key that is not at hand: it is of another vault, or older "
+            "than `nwfed idm destroy --master`. If you kept that key, add it below the current one"
+        ) from None
     if checkpoint and not checkpoint.is_signed_by(keys.public_key):
         raise InputError("the checkpoint is not from the vault of this backup")
     _copy(source, target, schema.keys, lacking=("name", "version"))
@@ -86,8 +92,7 @@ def _restore(
             "the backup is of another vault; to replace this one, first move its database and "
             f"{premises.journal.folder} aside"
         )
-    for name, sealed in target.execute(select(schema.erasures)).all():
-        premises.journal.write_erasure(name, sealed)
+    mend_journal(premises.journal, merged.sealer, target, source)
     for table in _TURNED_BACK:
         target.execute(delete(table))
         _copy(source, target, table)
@@ -96,13 +101,13 @@ def _restore(
     segments = Segments(target, merged.sealer)
     # Later subscribers are gone, and their positions will be given to others.
     Usage(target, merged.sealer).forget_from(segments.count("subscribers"))
-    reseal(target, merged, segments, premises.journal)  # Which also proves each part whole.
+    reseal(target, merged, segments)  # Which also proves each part whole.
     segments.finish()
     write_private(premises.unscrubbed, b"")
 
     head = log.head(target, keys.public_key, premises.journal.head, checkpoint)
-    kept = target.execute(select(func.count()).select_from(schema.records)).scalar_one()
-    counts = {"backup_record": last, "lost_records": head[0] - kept}
+    lost = declaration(log.gaps(target, head[0]))
+    counts = {"backup_record": last, "lost_records": sum(lost.values()), **lost}
     doubt = "without a journal: erasures and records after the backup may be lost"
     entry = Entry(counts=counts, detail=None if premises.journal.head else doubt)
     log.append(target, keys.signer, head, call, entry)

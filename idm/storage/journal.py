@@ -3,10 +3,12 @@
 erased.ID               the sealed tombstones of one erasure
 key.STUDY.VERSION       that version was made
 destroyed.STUDY.VERSION
+masters                 a fingerprint of each master key that has been in use, the newest last
 head                    a checkpoint at the newest record of the log
 """
 
 import os
+from hashlib import sha256
 from pathlib import Path
 
 from idm.audit.chain import Checkpoint
@@ -58,5 +60,20 @@ class Journal:
                 self.folder / f"{'key' if exists else 'destroyed'}.{study}.{version}", b""
             )
 
+    def has_retired(self, master: bytes) -> bool:
+        return _fingerprint(master) in self._masters()[:-1]
+
+    def note_master(self, master: bytes) -> None:
+        if (newest := _fingerprint(master)) not in (used := self._masters()):
+            write_private(self.folder / "masters", b"\n".join([*used, newest, b""]))
+
+    def _masters(self) -> list[bytes]:
+        file = self.folder / "masters"
+        return file.read_bytes().split() if file.exists() else []
+
     def _entries(self, kind: str) -> list[list[str]]:
         return [path.name.split(".")[1:] for path in self.folder.glob(f"{kind}.*")]
+
+
+def _fingerprint(master: bytes) -> bytes:
+    return sha256(b"nwfed master fingerprint v1" + master).hexdigest().encode()

@@ -72,6 +72,10 @@ class Keyring:
             self._put(connection, which, key)
         return sum(map(bool, self._keys.values()))
 
+    def is_current(self, place: str, sealed: bytes) -> bool:
+        """Whether the master key in use opens it without the others."""
+        return Sealer(self._data_keys()[0]).opens(place, sealed)
+
     def _data_keys(self) -> list[bytes]:
         return [
             HKDF(SHA256(), 32, self.get(*_SALT), b"nwfed data v1").derive(master)

@@ -10,6 +10,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from idm.storage.journal import Journal
 from idm.storage.sealing import DamagedError, Sealer
 from infra.config.idm import Idm
 from infra.errors import InputError
@@ -19,7 +20,8 @@ _COMMAND_SECONDS = 60
 
 
 class MasterKey:
-    def __init__(self, settings: Idm, folder: Path, working_folder: Path) -> None:
+    def __init__(self, settings: Idm, folder: Path, working_folder: Path, journal: Journal) -> None:
+        self._journal = journal
         self._command = settings.master_key_command
         self._file = settings.master_key_file or folder / "master.key"
         self._working_folder = working_folder
@@ -42,9 +44,14 @@ class MasterKey:
         else:
             self.keys = given
 
-    def retired(self) -> int:
+    def retired(self, in_use: bytes) -> int:
         if self._command:
             raise InputError("to destroy old master keys, stop master_key_command printing them")
+        if in_use != self.keys[0]:
+            raise InputError(
+                f"the first key in {self._source} is not the one in use, as after a rotation "
+                "that failed; run `nwfed idm rotate --master` first"
+            )
         return len(self.keys) - 1
 
     def forget_retired(self) -> None:
@@ -59,7 +66,13 @@ class MasterKey:
 
     def _given(self) -> list[bytes]:
         text = self._run(self._command) if self._command else self._read()
-        return [self._parse(line) for line in text.split() or [b""]]
+        keys = [self._parse(line) for line in text.split() or [b""]]
+        if self._journal.has_retired(keys[0]):
+            raise InputError(
+                f"the first master key from {self._source} was retired by a rotation; put the "
+                "newest key on the first line, and older ones below it"
+            )
+        return keys
 
     def _write(self, keys: list[bytes]) -> None:
         write_private(self._file, "".join(f"{key.hex()}\n" for key in keys).encode())

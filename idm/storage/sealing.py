@@ -43,6 +43,13 @@ class Sealer:
                 continue
         raise DamagedError(f"{place} is damaged, or belongs to another vault")
 
+    def opens(self, place: str, sealed: bytes) -> bool:
+        try:
+            self.open(place, sealed)
+        except DamagedError:
+            return False
+        return True
+
     def reseal(self, place: str, sealed: bytes) -> bytes:
         return self.seal(place, self.open(place, sealed))
 

@@ -29,6 +29,7 @@ from idm.storage import schema
 from idm.storage.journal import Journal
 from idm.storage.keys import Keyring
 from idm.storage.master import MasterKey
+from idm.storage.resealing import mend_journal, reseal, reseal_journal
 from idm.storage.segments import Segments
 from idm.storage.usage import Usage
 from infra.config.project import Project
@@ -39,6 +40,7 @@ from infra.roles import Kind
 
 _log = logging.getLogger(__name__)
 _SCRUB_SECONDS = 2
+_REPEATED = "repeated from the journal"
 _APPLIED = "erasures"  # Among the segments, so that they are never older than this list says.
 
 
@@ -56,7 +58,7 @@ class Premises:
             raise InputError("the vault runs elsewhere; do this on its machine")
         self.folder = project.state / self.role.label
         self.journal = Journal(settings.journal or self.folder / "journal")
-        self.master = MasterKey(settings, self.folder, project.path.parent)
+        self.master = MasterKey(settings, self.folder, project.path.parent, self.journal)
         self.unscrubbed = self.folder / "unscrubbed"  # Exists while the files hold deleted secrets.
         self.location: str | Path = settings.database or self.folder / "vault.db"
         if settings.database and settings.database.startswith("sqlite:///"):
@@ -88,6 +90,11 @@ class Work:
         self.keys.destroy(self.connection, study, version)
         self.entry.key_version, self.deletes_secrets = version, True
 
+    def reseal(self) -> None:
+        self.deletes_secrets = True
+        count = reseal(self.connection, self.keys, self.registry.segments)
+        self.entry.counts = {"rewrapped": count}
+
     def erase(self, name: str, sealed: bytes) -> None:
         tombstones = self.keys.sealer.open_frame(f"erasure {name}", sealed)
         gone, self.deletes_secrets = erasure.erase(self.registry, tombstones), True
@@ -110,7 +117,9 @@ class Store:
         if is_new and premises.journal.head:
             raise InputError(
                 "the vault's database is empty, but its journal shows earlier use; run "
-                f"`nwfed idm restore BACKUP`, or remove {premises.journal.folder} to start afresh"
+                "`nwfed idm restore BACKUP`. To start afresh instead, move "
+                f"{premises.journal.folder} aside; it holds the erasures, so erased subscribers "
+                "come back with the next import unless you erase them again"
             )
         premises.master.load(create=is_new)
         self.public_key = self.committed_keys().public_key.public_bytes(
@@ -134,6 +143,13 @@ class Store:
             if self._stale:
                 self._load()
             return self.keys
+
+    def follow_master(self) -> None:
+        """Bring the journal under the master key that the database has committed to."""
+        with self._guarded():
+            if self.keys.master_in_use == self.premises.master.keys[0]:
+                self.premises.journal.note_master(self.keys.master_in_use)
+            reseal_journal(self.premises.journal, self.keys)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint.of(self.keys.signer, *self._head)
@@ -194,20 +210,22 @@ class Store:
             self._head = log.head(connection, self.keys.public_key, journal.head)
             segments = Segments(connection, self.keys.sealer)
             erased = {name for part in segments.scan(_APPLIED) for name in part["id"]}
-            for name in set(connection.scalars(select(schema.erasures.c.id))) - journal.erasures:
-                query = select(schema.erasures.c.sealed).filter_by(id=name)
-                journal.write_erasure(name, connection.execute(query).scalar_one())
+            mend_journal(journal, self.keys.sealer, connection)
         self._registry, self._day = Registry(segments), ""
         if self._head == GENESIS:
             with self._recorded(Call(own, "create-vault")):
                 pass
+        if journal.has_retired(self.keys.master_in_use):
+            with self._recorded(Call(own, "rotate-master-key", purpose=_REPEATED)) as work:
+                work.reseal()
+        self.follow_master()
         for name in sorted(journal.erasures - erased):
-            with self._recorded(Call(own, "erase", purpose="repeated from the journal")) as work:
+            with self._recorded(Call(own, "erase", purpose=_REPEATED)) as work:
                 work.erase(name, journal.read_erasure(name))
         for (study, version), exists in journal.versions.items():
             here = self.keys.versions.get((study, version))
             if here is None or (here and not exists):
-                why = "lost with the database" if exists else "repeated from the journal"
+                why = "lost with the database" if exists else _REPEATED
                 with self._recorded(Call(own, "destroy-key", study, why)) as work:
                     work.destroy_key(study, version)
         journal.note_versions(self.keys.versions)

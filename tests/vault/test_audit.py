@@ -3,7 +3,9 @@ import hashlib
 import io
 import json
 import random
+from contextlib import nullcontext
 from contextvars import copy_context
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,8 +16,9 @@ from idm.audit.chain import Checkpoint
 from idm.client import VaultClient
 from idm.messages import Filter, Identifier
 from idm.storage.schema import records as table
-from infra.errors import ForbiddenError
+from infra.errors import ForbiddenError, NwfedError
 from infra.logs import run_id
+from infra.roles import Kind
 from tests.vault.site import PHONE, SUPI_A, SUPI_B, ids
 
 SIGNER, FORGER = (Ed25519PrivateKey.from_private_bytes(bytes([n]) * 32) for n in (1, 2))
@@ -154,17 +157,56 @@ def test_a_checkpoint_shows_a_cut_tail_and_a_fork():
     assert problems(records, Checkpoint.of(FORGER, 5, records[4]["hash"]))
 
 
+def restored(kept, last, lost, signer=SIGNER):
+    counts = json.dumps(chain.declaration(lost))
+    return extend(kept, 1, signer, "restore", counts, (last["seq"], last["hash"]))
+
+
 def test_a_restore_excuses_only_the_records_that_it_declares_lost():
+    records = extend([], 10)
+    honest = restored(records[:7], records[-1], [(8, 10)])
+    assert problems(honest) == []
+    assert problems(honest[1:]) == ["record 1 is missing"]
+    assert problems([*records[:2], *records[5:], honest[-1]]) == ["records 3 to 5 are missing"]
+    assert problems(restored(records[:7], records[-1], [(8, 10)], FORGER))
+
+
+@pytest.mark.parametrize("seq", [4, 5])
+def test_a_log_rewritten_with_the_key_cannot_hide_the_checkpoint_in_a_gap(seq):
     records = extend([], 5)
-    declared = {
-        "action": "restore",
-        "counts": '{"lost_records":2}',
-        "head": (5, records[-1]["hash"]),
-    }
-    restored = extend(records[:3], 1, **declared)
-    assert problems(restored) == []
-    assert problems(restored[1:])
-    assert problems(extend(records[:3], 1, FORGER, **declared))
+    saved = Checkpoint.of(SIGNER, seq, records[seq - 1]["hash"])
+    lines = list(map(chain.as_line, restored(extend([], 3, action="x"), records[-1], [(4, 5)])))
+    found = chain.verify(lines, SIGNER.public_key(), [saved])
+    assert (found.ok, found.checkpoint_lost) == (False, True)
+    assert f"records 4 to 5 are missing, and the checkpoint is of record {seq}" in str(found)
+    assert not chain.verify(lines[1:], SIGNER.public_key(), [saved]).checkpoint_lost
+
+
+@pytest.mark.slow
+def test_the_audit_flow_fails_once_when_a_restore_lost_its_checkpoint(lite, monkeypatch):
+    from flows import vault
+
+    context = SimpleNamespace(
+        node=lite.cluster.node(Kind.COORDINATOR),
+        step=lambda _name, work: work(),
+        finish=lambda _title, _values, sections: str(sections[0]),
+    )
+    monkeypatch.setattr(vault, "flow_context", lambda: nullcontext(context))
+    saved = lite.save()
+    lite.admin.rotate("churn")
+    vault.audit.fn()
+    with lite.stopped():
+        lite.lose_the_database()
+        lite.restore(saved)
+    with pytest.raises(NwfedError, match="a restore declared that record 2 is missing"):
+        vault.audit.fn()
+    assert "declared 1 more as lost" in vault.audit.fn()
+
+    with lite.sql() as database:
+        database.execute(delete(table).filter_by(seq=1))
+    for _ in range(2):
+        with pytest.raises(NwfedError, match="NOT intact"):
+            vault.audit.fn()
 
 
 def test_the_vault_notices_what_was_done_to_its_table(site):
@@ -202,6 +244,13 @@ def test_a_purpose_stays_text_in_a_spreadsheet_and_a_terminal(lite):
     shown = b"".join(formats.table(found)).decode()
     assert "=1+1" in shown
     assert "\x1b" not in shown
+
+
+def test_long_counts_keep_the_table_aligned():
+    long = json.dumps(dict.fromkeys(["mapped", "missing", "unknown", "ambiguous"], 1_000_000))
+    page = pages.as_frame(b"\n".join(map(chain.as_line, extend(extend([], 1), 1, counts=long))))
+    header, *lines = b"".join(formats.table([page.with_columns(run=7)])).decode().splitlines()
+    assert [line.rindex("7") for line in lines] == [header.index("RUN")] * 2
 
 
 @pytest.mark.slow

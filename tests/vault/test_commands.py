@@ -5,6 +5,7 @@ import pytest
 
 from flows import supervisor
 from flows.cli import app
+from idm.audit.chain import FIELDS
 from infra.errors import InputError, NwfedError
 from tests.vault.site import PHONE, SUPI_A, SUPI_B
 
@@ -18,7 +19,8 @@ def nwfed(lite, capsys, monkeypatch):
 
     def run(line, *more):
         app([*line.split(), *more], exit_on_error=False)
-        return capsys.readouterr().out
+        out, run.err = capsys.readouterr()
+        return out
 
     return run
 
@@ -58,6 +60,42 @@ def test_an_administrators_day(lite, nwfed):
     assert "The log is intact" in (lite.folder / "page.html").read_text()
 
 
+def test_an_operators_export_is_imported_as_the_error_says(lite, nwfed):
+    file = lite.folder / "hss.csv"
+    file.write_text(f"IMSI;Status;MSISDN\n{SUPI_A[5:]};active;{PHONE[7:]}\n{SUPI_B[5:]};idle;\n")
+    with pytest.raises(InputError, match=r'columns = \["imsi", "ignore2", "msisdn"\]') as caught:
+        nwfed("idm import hss.csv")
+    advice = re.search(r"--columns \S+", str(caught.value))[0]
+    assert "2 new subscribers" in nwfed(f"idm import hss.csv {advice}")
+    assert "erased: 1" in nwfed("idm erase 015112345678 --region DE")
+    assert lite.look("supi", SUPI_A) == ["erased"]
+    assert "erased: 1" in nwfed(f"idm erase {SUPI_B[5:]} --type imsi")
+
+    faults = {
+        f"{SUPI_A};{PHONE}\n{SUPI_B};": "Start the file with a line",
+        f"imsi;supi\n{SUPI_A};{SUPI_A}": "both mean supi",
+        f";imsi;Status\n;{SUPI_A};active": "begin its name with ignore$",
+    }
+    for text, complaint in faults.items():
+        file.write_text(text)
+        with pytest.raises(InputError, match=complaint) as caught:
+            nwfed("idm import hss.csv")
+        assert SUPI_A[5:] not in str(caught.value)
+
+
+def test_an_empty_answer_says_so_and_keeps_its_format(lite, nwfed):
+    answers = {
+        "audit subject +4915112345678": "",
+        "audit list --study chrun --json": '{"records":[]}\n',
+        "audit list --study chrun --format csv": ",".join(FIELDS) + "\n",
+    }
+    for line, answer in answers.items():
+        assert nwfed(line) == answer
+        assert "no records" in nwfed.err
+    assert "create-vault" in nwfed("audit list")
+    assert "no records" not in nwfed.err
+
+
 def test_an_export_verifies_with_the_public_key_alone(lite, nwfed):
     for _ in range(3):
         lite.look("supi", SUPI_A)
@@ -85,7 +123,8 @@ def test_a_mistyped_command_says_what_to_type(lite, nwfed):
     faults = [
         ("idm erase --file leavers.txt --type app", "not in UTF-8"),
         ("idm erase 001019876543210", "--type supi"),
-        ("idm erase 001019876543210 --type imsi", "type: Input should be"),
+        ("idm erase 001019876543210 --region DE", "--type supi"),
+        ("idm erase 001019876543210 --type sim", "type: Input should be"),
         ("idm rotate", "name a study"),
         ("idm rotate chrun", "churn"),
         ("idm reveal churn 001019876543210 --reason why", "pseudonym: "),

@@ -142,13 +142,14 @@ def test_after_losing_the_database_a_restore_declares_the_lost_records(site):
 
     with site.stopped():
         site.lose_the_database()
-        with pytest.raises(InputError, match="nwfed idm restore"):
+        with pytest.raises(InputError, match=r"nwfed idm restore.*it holds the erasures"):
             site.cluster.start(Kind.IDM)
         assert site.restore(saved)["lost_records"] == 2
 
     assert_only_a_is_erased(site)
     found = site.auditor.verify(checkpoint)
-    assert (found.ok, found.lost) == (True, 2)
+    assert (found.ok, found.checkpoint_lost, found.lost) == (False, True, 2)
+    assert site.auditor.verify(found.checkpoint).ok
     assert site.records(action="restore")[0]["seq"] == checkpoint.seq + 1
     assert [key.state for key in site.admin.keys("churn")] == ["old", "destroyed", "current"]
 
@@ -175,7 +176,21 @@ def test_a_backup_moves_to_another_machine_and_database(lite, database, tmp_path
     assert other.restore(saved, checkpoint, new_journal=True)["lost_records"] == 1
     with other:
         assert other.look("supi", SUPI_A, SUPI_B) == before
-        assert other.auditor.verify(checkpoint).ok
+        assert other.auditor.verify(checkpoint).checkpoint_lost
+
+
+def test_a_vault_moves_from_sqlite_to_postgresql(lite, postgres):
+    lite.load(EVERYONE)
+    lite.erase("supi", SUPI_A)
+    checkpoint = lite.auditor.verify().checkpoint
+    with lite.stopped():
+        saved = lite.save()
+        lite.configure(f'database = "{postgres()}"')
+        assert lite.restore(saved)["lost_records"] == 0
+        for file in lite.premises.folder.glob("vault.db*"):
+            file.unlink()
+    assert_only_a_is_erased(lite)
+    assert lite.auditor.verify(checkpoint).ok
 
 
 def test_a_wrong_or_damaged_backup_changes_nothing(lite, tmp_path_factory):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,6 +10,7 @@ from sqlalchemy import select
 from idm import connection, identifiers
 from idm.messages import Filter, Identifier, RevealRequest
 from idm.storage import backup, schema
+from idm.storage.journal import Journal
 from idm.storage.keys import Keyring
 from idm.storage.sealing import DamagedError
 from idm.storage.segments import Segments
@@ -65,7 +67,7 @@ def test_rotation_between_two_pieces_does_not_mix_keys(lite, monkeypatch):
     assert len(set(mapping.result())) == 1
 
 
-def test_the_master_key_rotates_while_serving_and_the_old_one_then_opens_nothing(site):
+def test_the_master_key_rotates_while_serving_and_no_other_then_opens_the_vault(site):
     site.core.enrol("churn", "supi", ids(SUPI_A))
     before, file = site.look("supi", SUPI_A), site.folder / ".nwfed/idm/master.key"
     old = file.read_text()
@@ -77,7 +79,7 @@ def test_the_master_key_rotates_while_serving_and_the_old_one_then_opens_nothing
     assert old not in new
 
     with site.stopped():
-        file.write_text(old)
+        file.write_text("11" * 32)
         with pytest.raises(InputError, match="does not open this vault"):
             site.cluster.start(Kind.IDM)
         file.unlink()
@@ -139,16 +141,95 @@ def test_a_rotation_that_is_cut_short_loses_nothing(lite, monkeypatch, restart):
     lite.load(f"supi\n{SUPI_A}\n{SUPI_B}")
     lite.erase("supi", SUPI_B)
     before = lite.look("supi", SUPI_A, SUPI_B)
-    with monkeypatch.context() as patch:  # All is resealed, the journal too, but not committed.
+    with monkeypatch.context() as patch:  # All is resealed, but not committed.
         patch.setattr(Segments, "finish", lambda _: os.write(-1, b""))
         with pytest.raises(NwfedError, match="gives no answer"):
             lite.admin.rotate_master()
     if restart:
         lite.restart()
     assert lite.core.enrol("churn", "supi", ids(SUPI_A, SUPI_B, SUPI_C)) == 1
-    assert lite.admin.destroy_old_masters() == 1
+    with pytest.raises(InputError, match="not the one in use"):
+        lite.admin.destroy_old_masters()
+    lite.admin.rotate_master()
+    assert lite.admin.destroy_old_masters() == 2
     lite.restart()
     assert lite.look("supi", SUPI_A, SUPI_B) == before
+
+
+@pytest.fixture
+def erased(lite):
+    """The key file, its first key, and a backup from before SUPI_B was erased."""
+    lite.load(f"supi\n{SUPI_A}\n{SUPI_B}")
+    saved, file = lite.save(), lite.premises.folder / "master.key"
+    lite.erase("supi", SUPI_B)
+    return file, file.read_text(), saved
+
+
+def assert_the_erasure_outlasts_the_database(site, saved):
+    with site.stopped():
+        site.lose_the_database()
+        site.restore(saved)
+    assert site.look("supi", SUPI_B) == ["erased"]
+
+
+def test_a_retired_master_key_never_becomes_current_again(lite, erased):
+    file, old, saved = erased
+    lite.admin.rotate_master()
+    lite.admin.destroy_old_masters()
+    new = file.read_text()
+    with lite.stopped():
+        with pytest.raises(InputError, match="the backup needs a master key"):
+            lite.restore(saved)
+        file.write_text(old + new)
+        for use in (lambda: lite.restore(saved), lambda: lite.cluster.start(Kind.IDM)):
+            with pytest.raises(InputError, match="was retired"):
+                use()
+        file.write_text(new + old)
+        lite.restore(saved)
+    lite.admin.destroy_old_masters()
+    assert file.read_text() == new
+
+
+def test_a_database_from_before_a_rotation_is_sealed_anew_when_it_is_put_back(lite, erased):
+    file, _, saved = erased
+    lite.admin.rotate_master()
+    with lite.stopped():
+        shutil.copyfile(saved, lite.premises.location)
+    file.write_text(file.read_text().split()[0])
+    lite.restart()
+    assert lite.look("supi", SUPI_B) == ["erased"]
+
+
+def test_the_key_of_a_failed_rotation_can_be_withdrawn(lite, erased, monkeypatch):
+    file, old, saved = erased
+    with monkeypatch.context() as patch:
+        patch.setattr(Segments, "finish", lambda _: os.write(-1, b""))
+        with pytest.raises(NwfedError, match="gives no answer"):
+            lite.admin.rotate_master()
+    file.write_text(old)
+    assert_the_erasure_outlasts_the_database(lite, saved)
+
+
+@pytest.mark.parametrize("fault", ["damaged file", "full disk"])
+def test_a_rotation_brings_the_journal_along_despite_a_fault(lite, erased, monkeypatch, fault):
+    if fault == "damaged file":
+        next(lite.premises.journal.folder.glob("erased.*")).write_bytes(b"x" * 40)
+        lite.admin.rotate_master()
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(Journal, "write_erasure", lambda *_: os.write(-1, b""))
+            with pytest.raises(NwfedError, match="gives no answer"):
+                lite.admin.rotate_master()
+    lite.admin.destroy_old_masters()
+    assert_the_erasure_outlasts_the_database(lite, lite.save())
+
+
+def test_a_restore_refuses_an_erasure_of_which_no_copy_opens(lite, erased):
+    lite.cluster.stop(Kind.IDM)
+    lite.lose_the_database()
+    next(lite.premises.journal.folder.glob("erased.*")).write_bytes(b"x" * 40)
+    with pytest.raises(InputError, match=r"erasure .* is damaged"):
+        lite.restore(erased[-1])
 
 
 def test_only_a_vertical_study_has_a_key(lite):
