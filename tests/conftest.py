@@ -11,6 +11,11 @@ import pytest
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "product")
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
