@@ -19,7 +19,7 @@ COMMANDS = [
     "export churn --participant shop -o rows.csv",
     "models",
     "audit verify",
-    "idm import subscribers.csv",
+    "idm import vault/subscribers.csv",
     "idm backup backup.db",
 ]
 REPEATS = 3
