@@ -109,7 +109,6 @@ def _model(node: Node, study: str, version: int) -> Entry:
 
 
 def _align(context: FlowContext, study: str) -> AlignmentSummary:
-    context.node.project.vertical(study)
     return context.step("Align samples", lambda: alignment.align(context.node, study, context.run))
 
 

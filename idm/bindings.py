@@ -14,10 +14,10 @@ from typing import cast
 
 import polars as pl
 
-from idm.identifiers import ALIASES, KINDS, TEMPORARY
+from idm.identifiers import KINDS, TEMPORARY
 from idm.registry.registry import Registry
 from idm.registry.table import ALWAYS, FOREVER
-from infra.config.dataset import STABLE_TYPES, BindingsFile
+from infra.config.dataset import ALIASES, STABLE_TYPES, BindingsFile
 from infra.data.clocks import Clock, clock_of, require_same_clock
 from infra.data.identifiers import explain, normalise, scopes
 from infra.data.table import Table, files, read_table

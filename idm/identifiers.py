@@ -13,7 +13,6 @@ from infra.crypto.blocks import Blocks
 
 TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
 KINDS = (*STABLE_TYPES, *TEMPORARY)
-ALIASES = {"imsi": "supi", "msisdn": "gpsi", "imei": "pei"}
 ADDRESS_BITS = 128
 _VALUE = pl.col("value")
 

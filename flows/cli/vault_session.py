@@ -66,8 +66,8 @@ class Spelling:
     ] = None
 
     def identifier(self, value: str) -> "Identifier":
-        from idm.identifiers import ALIASES
         from idm.messages import Identifier
+        from infra.config.dataset import ALIASES
 
         shown = (kind for kind, marks in _PREFIXES.items() if value.lower().startswith(marks))
         may_be_imsi = value.isdigit() and len(value) >= _IMSI_DIGITS

@@ -37,6 +37,9 @@ def patient(app: ASGIApp) -> ASGIApp:
     """
 
     async def repeating(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await app(scope, receive, send)
+            return
         received: list[Message] = []
 
         async def answered(*, last_try: bool) -> bool:
@@ -66,7 +69,4 @@ def patient(app: ASGIApp) -> ASGIApp:
             await asyncio.sleep(pause)
         await answered(last_try=True)
 
-    async def by_type(scope: Scope, receive: Receive, send: Send) -> None:
-        await (repeating if scope["type"] == "http" else app)(scope, receive, send)
-
-    return by_type
+    return repeating

@@ -18,8 +18,6 @@ from infra.http.ports import bind, bind_as_before, url_of
 def serve(project: Project, ready: Callable[[], None]) -> None:
     listen = project.coordinator.prefect_listen
     listener = bind(listen) if listen else bind_as_before(settings.address_file(project))
-    # asyncio leaves a socket that it did not open to wait 40 ms between headers and body.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = url_of(listener, "http")
     write_private(settings.address_file(project), url.encode())
     with settings.applied(project):

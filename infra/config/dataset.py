@@ -18,7 +18,8 @@ Function = Literal[
     "mean", "median", "min", "max", "sum", "std", "count", "n_unique", "mode", "first", "last"
 ]
 STABLE_TYPES: tuple[IdType, ...] = ("supi", "gpsi", "pei", "mac", "app")
-_OLDER_NAMES = {"msisdn": "gpsi", "imsi": "supi", "imei": "pei", "imeisv": "pei"}
+ALIASES = {"imsi": "supi", "msisdn": "gpsi", "imei": "pei"}
+_OLDER_NAMES = ALIASES | {"imeisv": "pei"}
 
 
 def fold(name: str) -> str:

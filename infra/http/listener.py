@@ -58,7 +58,6 @@ class _Callers:
         self._transports.add(writer.transport)
         try:
             with suppress(asyncio.CancelledError, OSError):
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 context = WorkerContext(None)
                 await _Connection(app, loop, self._config, context, state, reader, writer)

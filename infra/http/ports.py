@@ -16,9 +16,12 @@ def bind(listen: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         port = 443 if parts.port is None else parts.port
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot listen on {listen}: {error}; choose another port") from None
+    # Connections inherit it. asyncio would leave them to wait 40 ms between headers and body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def bind_as_before(address_file: Path) -> socket.socket:
