@@ -35,11 +35,17 @@ def read_table(
     *,
     expect: Sequence[str] = (),
     only: bool = False,
+    every_row: bool = False,
 ) -> Table:
-    """`expect` helps to find the header and sets its spelling; `only` reads nothing else."""
+    """`expect` helps to find the header and sets its spelling; `only` reads nothing else.
+
+    With `every_row`, what looks like a title, a comment or a total is read or refused, not skipped.
+    """
     name = location.name if isinstance(location, Part) else str(location)
     found = parts(location)
-    request = Request(name, form, expect, only, most_bytes=limits.MAX_FILE_BYTES)
+    request = Request(
+        name, form, expect, only, most_bytes=limits.MAX_FILE_BYTES, every_row=every_row
+    )
     return _joined([*_frames(found, request)], found, request)
 
 

@@ -26,7 +26,7 @@ class Body:
         wanted = {
             place: name for place, name in zip(places, names, strict=False) if request.wants(name)
         }
-        spare = [] if request.form.columns else places[len(names) :]
+        spare = [] if request.form.columns and not request.every_row else places[len(names) :]
         surplus = pl.any_horizontal(False, *map(_filled, spare)).alias("surplus")
         # One column rules out nearly every row, so the others are parsed only when it is in doubt.
         probe = next(iter(wanted), places[0])
@@ -53,7 +53,8 @@ class Body:
             frame = frame.filter(
                 (cells if request.only else frame.lazy()).select(is_data).collect()[:, 0]
             )
-        if is_last and self._totals == 1 and frame["total"].tail(1).any():
+        may_be_total = is_last and self._totals == 1 and not request.every_row
+        if may_be_total and frame["total"].tail(1).any():
             frame = frame.head(-1)
         unnamed = [] if request.form.columns else [p for p in wanted if not titles[p]]
         if self._idle is None:

@@ -41,7 +41,9 @@ def read(stream: IO[bytes], request: Request) -> Iterator[pl.DataFrame]:
                 start = block.find(b"\n", start) + 1 or len(block)
             block = block[start:]
         block = rest + block
-        end = _before_footer(block, separator, width) if is_last else _after_last_row(block)
+        end = (
+            _before_footer(block, separator, width, request) if is_last else _after_last_row(block)
+        )
         block, rest = block[:end], block[end:]
         if len(rest) > limits.MAX_LINE_BYTES and not is_last:
             raise _open_quote(request)
@@ -82,13 +84,14 @@ def _after_last_row(block: bytes) -> int:
     return end
 
 
-def _before_footer(block: bytes, separator: str, width: int) -> int:
+def _before_footer(block: bytes, separator: str, width: int, request: Request) -> int:
     """Where the closing comments, row counts and blank lines begin."""
     end, mark = len(block), separator.encode()
     for _ in range(HEAD_ROWS):
         start = block.rfind(b"\n", 0, max(end - 1, 0)) + 1
         line = block[start:end].strip()
-        if comment := _COMMENT.match(line):  # #1001 may be a value, and so may a lone --.
+        comment = None if request.every_row else _COMMENT.match(line)
+        if comment:  # #1001 may be a value, and so may a lone --.
             is_prose = (
                 comment[1] and not line.startswith(mark, comment.end()) and mark != comment[1]
             )

@@ -26,6 +26,7 @@ class Request:
     only: bool
     piece_rows: int = limits.MAX_ROWS
     most_bytes: int = limits.MAX_FILE_BYTES  # Unpacked.
+    every_row: bool = False  # No row that may be data is taken for a title, comment or total.
 
     def wants(self, column: str) -> bool:
         return not self.only or fold(column) in map(fold, self.expect)
@@ -36,8 +37,14 @@ class Header:
     start: int  # The first row of data.
     cells: list[str]  # As in the file; "" over a column without a name.
     matches: int  # How many of the expected names it holds.
+    is_first: bool = True  # Of the rows that are as wide.
 
     def names(self, request: Request) -> list[str]:
+        if request.every_row and not self.is_first:
+            raise InputError(
+                f"{request.name}: what stands above the header in row {self.start} may be data; "
+                "delete it, or put the header first"
+            )
         if request.form.columns:
             if any(re.fullmatch(r"[-+]?[0-9.,]{3,}|[0-9]+", cell) for cell in self.cells):
                 raise InputError(
@@ -74,7 +81,7 @@ def find_header(head: Head, request: Request) -> Header:
     cells = rows[index]
     while not cells[-1]:
         cells.pop()
-    return Header(index + 1, cells, matches[index])
+    return Header(index + 1, cells, matches[index], max(filled[:index], default=0) < filled[index])
 
 
 def tidy(name: str | None) -> str:

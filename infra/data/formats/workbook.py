@@ -55,6 +55,8 @@ def _sheets(names: list[str], request: Request) -> list[str]:
 
 
 def _table_sheet(sheets: dict[str, pl.DataFrame], request: Request) -> tuple[str, Header]:
+    if request.every_row and sum(cells.height > 0 for cells in sheets.values()) > 1:
+        raise InputError(f"{request.name} has several sheets; save each as a file of its own")
     headers = {
         name: find_header(cells.head(HEAD_ROWS).rows(), request) for name, cells in sheets.items()
     }
