@@ -1,55 +1,48 @@
-"""Which participants have applied which erasures, as the log has it."""
+"""Which participants have applied which erasures, as the log has it.
+
+Confirming an erasure confirms all earlier ones.
+"""
 
 import json
-import threading
 from contextlib import suppress
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import Connection, select, text
 
 from idm.messages import ErasureStatus
 from idm.storage.schema import records as table
-from infra.storage.database import snapshot
 
-_ERASES_SOMEONE = (
-    (table.c.action == "erase") & ~table.c.counts.startswith('{"subscribers":0,')
-) | ((table.c.action == "import-bindings") & table.c.counts.contains("newly_erased"))
-_CONFIRMS = table.c.action == "confirm-erasure"
+# Spelt as in their partial indexes, without which every poll would read the whole log.
+_ERASES = text("(action = 'erase' OR counts LIKE '%newly_erased%')")
+_CONFIRMS = text("action = 'confirm-erasure'")
+_IS_OK = table.c.outcome == "ok"
+_ERASURES = select(table.c.seq, table.c.time, table.c.purpose).where(_ERASES, _IS_OK)
+_OF_SUBSCRIBERS = _ERASURES.where(~table.c.counts.startswith('{"subscribers":0,'))
 
 
-class Confirmations:
-    """It reads each record once. Confirming an erasure confirms all earlier ones."""
+def latest_erasure(connection: Connection, *, of_unknown_too: bool = False) -> int:
+    """Its record, or 0. An identifier that the vault did not know had no pseudonym to be stored."""
+    erasures = _ERASURES if of_unknown_too else _OF_SUBSCRIBERS
+    return connection.scalar(erasures.order_by(table.c.seq.desc()).limit(1)) or 0
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._read_to, self._lock = engine, 0, threading.Lock()
-        self._erasures: list[tuple[int, str, str | None]] = []
-        self._confirmed: dict[str, int] = {}
 
-    def latest(self, caller: str) -> tuple[int, bool]:
-        """The record of the latest erasure or 0, and whether that caller has confirmed it."""
-        self._catch_up()
-        record = self._erasures[-1][0] if self._erasures else 0
-        return record, self._confirmed.get(caller, 0) >= record
+def confirmed_through(connection: Connection, caller: str) -> int:
+    theirs = select(table.c.counts).where(_CONFIRMS, _IS_OK, table.c.caller == caller)
+    counts = connection.scalar(theirs.order_by(table.c.seq.desc()).limit(1))
+    with suppress(ValueError, TypeError, KeyError):  # Verification reports an altered record.
+        return int(json.loads(counts or "{}")["through_record"])
+    return 0
 
-    def status(self, participants: list[str]) -> list[ErasureStatus]:
-        self._catch_up()
-        return [
-            ErasureStatus(
-                record=seq,
-                time=time,
-                reason=reason,
-                waiting_for=[name for name in participants if self._confirmed.get(name, 0) < seq],
-                confirmed_by=[name for name, newest in self._confirmed.items() if newest >= seq],
-            )
-            for seq, time, reason in self._erasures
-        ]
 
-    def _catch_up(self) -> None:
-        with self._lock, snapshot(self._engine) as connection:
-            new = table.c.seq > self._read_to, table.c.outcome == "ok", _ERASES_SOMEONE | _CONFIRMS
-            for row in connection.execute(select(table).where(*new).order_by(table.c.seq)).all():
-                if row.action != "confirm-erasure":
-                    self._erasures.append((row.seq, str(row.time), row.purpose))
-                    continue
-                with suppress(ValueError, TypeError, KeyError):  # Verification reports those.
-                    self._confirmed[row.caller] = int(json.loads(row.counts)["through_record"])
-            self._read_to = connection.scalar(select(func.max(table.c.seq))) or 0
+def status(connection: Connection, participants: list[str]) -> list[ErasureStatus]:
+    callers = connection.scalars(select(table.c.caller).where(_CONFIRMS).distinct()).all()
+    confirmed = {name: confirmed_through(connection, name) for name in sorted(callers, key=str)}
+    return [
+        ErasureStatus(
+            record=seq,
+            time=str(time),
+            reason=reason,
+            waiting_for=[name for name in participants if confirmed.get(name, 0) < seq],
+            confirmed_by=[name for name, newest in confirmed.items() if newest >= seq],
+        )
+        for seq, time, reason in connection.execute(_OF_SUBSCRIBERS.order_by(table.c.seq))
+    ]

@@ -11,7 +11,7 @@ dropped     Any other. It stays until `withdraw_dropped`, since a file may hold 
 No binding is withdrawn while another claim supports it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ import polars as pl
 from idm.registry.binding_table import BINDINGS, FOREVER, in_order
 from idm.registry.overlaps import Spans
 from idm.registry.registry import NO_BINDINGS, IdentityRegistry, blank_names
+from infra.config.dataset import STABLE_TYPES
 
 CLAIMS = pl.Schema({**BINDINGS, "file": pl.UInt64(), "dropped": pl.Boolean()})
 _FILES = "files"
@@ -53,6 +54,30 @@ def withdraw_dropped(registry: IdentityRegistry) -> int:
         _remove(registry, kind, dropped)
         withdrawn += _withdraw(registry, kind, dropped)
     return withdrawn
+
+
+def files_claiming(registry: IdentityRegistry, kinds: Iterable[str]) -> set[int]:
+    parts = (part for kind in kinds for part in registry.segments.scan(f"{kind}/claims"))
+    return {file for part in parts for file in part["file"].unique()}
+
+
+def forget(registry: IdentityRegistry, expired: set[int]) -> None:
+    """Of files whose temporary bindings have all expired, keep only the claims that no other makes.
+
+    Each day's sessions may state every subscriber's number again.
+    """
+    if not expired:
+        return
+    segments, theirs, claiming = registry.segments, _among(expired), set[int]()
+    for kind in STABLE_TYPES:
+        if (old := _stored(registry, kind, theirs)).is_empty():
+            continue
+        others = _stored(registry, kind, ~theirs)
+        sole = old.join(others.filter(~_DROPPED), on=[*BINDINGS], how="anti")
+        segments.replace(f"{kind}/claims", [others, sole])
+        claiming.update(sole["file"].unique())
+    gone = _among(expired - claiming)
+    segments.replace(_FILES, [part.filter(~gone) for part in segments.scan(_FILES)])
 
 
 def _revise(

@@ -8,16 +8,17 @@ import numpy as np
 import polars as pl
 
 from idm.identifiers import TEMPORARY
-from idm.registry.registry import IdentityRegistry, now
+from idm.registry import provenance
+from idm.registry.registry import IdentityRegistry
 from idm.registry.subscribers import to_frame
 from infra.crypto import blocks
 
 _DAY = 86_400_000_000
 
 
-def cutoff(keep_days: float | None) -> int | None:
+def cutoff(keep_days: float | None, now: int) -> int | None:
     """A midnight, so that the tables are rewritten once a day."""
-    return None if keep_days is None else int(now() - keep_days * _DAY) // _DAY * _DAY
+    return None if keep_days is None else int(now - keep_days * _DAY) // _DAY * _DAY
 
 
 def due(registry: IdentityRegistry, before: int | None) -> list[str]:
@@ -27,7 +28,12 @@ def due(registry: IdentityRegistry, before: int | None) -> list[str]:
 
 def expire(registry: IdentityRegistry, before: int | None) -> int:
     """Returns how many went."""
-    return sum(_compact(registry, kind, before or 0) for kind in due(registry, before))
+    if not (kinds := due(registry, before)):
+        return 0
+    files = provenance.files_claiming(registry, TEMPORARY)
+    count = sum(_compact(registry, kind, before or 0) for kind in kinds)
+    provenance.forget(registry, files - provenance.files_claiming(registry, TEMPORARY))
+    return count
 
 
 def _compact(registry: IdentityRegistry, kind: str, before: int) -> int:

@@ -73,8 +73,7 @@ def erase(erasure: Erasure, call: Administrator, vault: VaultDependency) -> Eras
 
 @routes.get("/erasures/latest")
 def latest_erasure(call: Member, vault: VaultDependency) -> LatestErasure:
-    record, confirmed = vault.confirmations.latest(call.who)
-    return LatestErasure(record=record, confirmed=confirmed)
+    return erasures.latest(vault, call)
 
 
 @routes.post("/erasures/confirmations", status_code=204)

@@ -5,14 +5,16 @@ import secrets
 import polars as pl
 from sqlalchemy import select
 
+from idm.audit import confirmations
 from idm.audit.log import Call, name_of
-from idm.messages import Confirmation, ErasureStatus
+from idm.messages import Confirmation, ErasureStatus, LatestErasure
 from idm.registry import erasure
 from idm.registry.registry import now
 from idm.storage import schema
 from idm.storage.store import Transaction
 from idm.vault.mapping import Vault
 from infra.errors import PeerError
+from infra.storage.database import snapshot
 
 
 def write_tombstones(vault: Vault, tx: Transaction, tombstones: pl.DataFrame) -> None:
@@ -34,8 +36,15 @@ def erase_linked(vault: Vault, tx: Transaction, traces: pl.DataFrame) -> int:
     return count
 
 
+def latest(vault: Vault, call: Call) -> LatestErasure:
+    with snapshot(vault.store.engine) as connection:
+        record = confirmations.latest_erasure(connection)
+        confirmed = confirmations.confirmed_through(connection, call.who) >= record
+    return LatestErasure(record=record, confirmed=confirmed)
+
+
 def confirm(vault: Vault, call: Call, confirmation: Confirmation) -> None:
-    if confirmation.through_record > vault.confirmations.latest(call.who)[0]:
+    if confirmation.through_record > latest(vault, call).record:
         raise PeerError("there has been no such erasure")
     with vault.store.transaction(call) as tx:
         tx.result.counts = confirmation.model_dump(exclude_defaults=True)
@@ -43,4 +52,6 @@ def confirm(vault: Vault, call: Call, confirmation: Confirmation) -> None:
 
 def status(vault: Vault) -> list[ErasureStatus]:
     """Every member of a vertical study is awaited."""
-    return vault.confirmations.status([*map(name_of, vault.node.project.vertical_members)])
+    members = [*map(name_of, vault.node.project.vertical_members)]
+    with snapshot(vault.store.engine) as connection:
+        return confirmations.status(connection, members)

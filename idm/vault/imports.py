@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
 import polars as pl
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.exc import DBAPIError
 
 from idm.audit.log import Call
 from idm.bindings import check, describe_rows, each_file, read
@@ -30,6 +32,7 @@ from infra.storage.writers import Writers, state_of
 
 _BATCH_ROWS = 2_000_000
 _RETENTION_SECONDS = 60
+_Listed = tuple[BindingsFile, Part, str]  # The last is its name, which outlasts a move.
 
 
 @dataclass
@@ -114,10 +117,12 @@ def refresh(vault: Vault, call: Call, *, replace: bool = False) -> Imported:
     with vault.refreshing:
         with snapshot(vault.store.engine) as connection:
             imported = set(connection.scalars(select(schema.imports)))
-        for batch in _changed(vault.node.project, imported):
+        listed = _listed(vault.node.project)
+        for batch in _batches(listed[each] for each in listed if each not in imported):
             total += Imported(unfinished=len(batch.unfinished))
             if batch.frames:
                 total += import_batch(vault, call, batch, replace=replace)
+        _forget(vault, imported - listed.keys())
         if replace:
             with vault.store.transaction(call) as tx:
                 tx.result.counts = {"withdrawn": provenance.withdraw_dropped(tx.registry)}
@@ -148,7 +153,7 @@ def import_batch(vault: Vault, call: Call, batch: BindingsImport, *, replace: bo
 
 def apply_retention(vault: Vault) -> float:
     """Returns when to look again."""
-    if (before := retention.cutoff(vault.node.project.idm.keep_days)) != vault.expired_before:
+    if (before := _cutoff(vault)) != vault.expired_before:
         with vault.store.reading() as registry:
             due = retention.due(registry, before)
         if due:
@@ -158,26 +163,43 @@ def apply_retention(vault: Vault) -> float:
     return _RETENTION_SECONDS
 
 
+def _cutoff(vault: Vault) -> int | None:
+    return retention.cutoff(vault.node.project.idm.keep_days, vault.clock())
+
+
 def _expire(vault: Vault, tx: Transaction) -> int:
-    count = retention.expire(tx.registry, retention.cutoff(vault.node.project.idm.keep_days))
+    count = retention.expire(tx.registry, _cutoff(vault))
     tx.deletes_secrets |= bool(count)
     return count
 
 
-def _changed(project: Project, imported: set[str]) -> Iterator[BindingsImport]:
-    """The listed files that `imported` lacks in their present state."""
-    batch, seen, writers = BindingsImport(), set(imported), Writers()
+def _listed(project: Project) -> dict[str, _Listed]:
+    """By the fingerprint of each file's present state."""
+    listed: dict[str, _Listed] = {}
     for entry in project.idm.bindings:
         for file, part in each_file(entry):
-            if (fingerprint := _fingerprint(file, part)) in seen:
-                continue
-            seen.add(fingerprint)
             name = os.path.relpath(part.path, project.path.parent) if part.path else part.name
-            batch.add_listed(file, part, f"{name} {file.sql.query}" if file.sql else name, writers)
-            if sum(frame.height for frame in batch.frames) >= _BATCH_ROWS:
-                yield batch
-                batch = BindingsImport()
+            name += f" {file.sql.query}" if file.sql else ""
+            listed.setdefault(_fingerprint(file, part), (file, part, name))
+    return listed
+
+
+def _batches(files: Iterable[_Listed]) -> Iterator[BindingsImport]:
+    batch, writers = BindingsImport(), Writers()
+    for file, part, name in files:
+        batch.add_listed(file, part, name, writers)
+        if sum(frame.height for frame in batch.frames) >= _BATCH_ROWS:
+            yield batch
+            batch = BindingsImport()
     yield batch
+
+
+def _forget(vault: Vault, fingerprints: set[str]) -> None:
+    """Those of files that are gone or have changed. If that fails, the next refresh does it."""
+    if fingerprints:
+        gone = delete(schema.imports).filter_by(fingerprint=bindparam("gone"))
+        with suppress(DBAPIError), vault.store.lock, vault.store.engine.begin() as connection:
+            connection.execute(gone, [{"gone": each} for each in fingerprints])
 
 
 def _fingerprint(file: BindingsFile, part: Part) -> str:

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from idm.audit.confirmations import Confirmations
 from idm.audit.log import Call, CallResult
 from idm.blind.messages import variant
 from idm.blind.sources import asks_the_vault, is_one_outsider
@@ -30,6 +29,7 @@ from idm.messages import (
     Reason,
     Unheld,
 )
+from idm.registry.registry import now
 from idm.storage.store import Store, Transaction
 from idm.vault import key_changes
 from idm.vault.aliases import Aliases
@@ -57,10 +57,10 @@ def pseudonym_key(study_key: bytes) -> bytes:
 
 
 class Vault:
-    def __init__(self, node: Node, store: Store) -> None:
-        self.node, self.store = node, store
+    def __init__(self, node: Node, store: Store, clock: Callable[[], int] = now) -> None:
+        """`clock` gives the microseconds since 1970 by which bindings expire."""
+        self.node, self.store, self.clock = node, store, clock
         self.attempts = Attempts()
-        self.confirmations = Confirmations(store.engine)
         self.refreshing = threading.Lock()
         self.ask_the_core: Callable[[], None] = lambda: None  # Set by `idm.core.sources`.
         self.expired_before: int | None = None
