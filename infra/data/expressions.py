@@ -14,7 +14,9 @@ _KEYWORDS = {"and", "or", "not", "is", "null", "true", "false", "in", "like", "i
 _KEYWORDS |= {"case", "when", "then", "else", "end", "as", "from"}
 # A subquery could open any file, and a window reads other rows. Comments and other kinds of
 # quotes could hide either from the pattern above.
-_OTHER_DATA = {"select", "table", "values", "with", "over", "columns"}
+_OTHER_DATA = {"select", "table", "values", "with", "over", "columns", "unnest"}
+# Anywhere else but in these and in IS DISTINCT FROM, FROM begins a subquery without SELECT.
+_TAKES_FROM = {"extract", "substring", "substr", "trim", "overlay"}
 _FOREIGN = re.compile(r"--|/\*|[`$;\\'\"]")
 
 
@@ -48,24 +50,29 @@ def _may_name(token: re.Match[str]) -> bool:
 
 
 def _require_one_row(sql: str, key: str) -> None:
-    tokens, depth = list(_TOKEN.finditer(sql)), 0
     bare = _TOKEN.sub(lambda each: each[0] if each["mark"] else " ", sql)
-    for token in tokens:
+    brackets, before = [""], ""  # The word before each open bracket, and before this token.
+    for token in _TOKEN.finditer(sql):
         word = (token["word"] or "").lower()
-        if word in _OTHER_DATA or (token["call"] and _reads_other_rows(word)):
+        is_subquery = word == "from" and before != "distinct" and brackets[-1] not in _TAKES_FROM
+        if is_subquery or word in _OTHER_DATA or (token["call"] and _reads_other_rows(word)):
             raise InputError(
                 f"{key}: {word.upper()} reads more than the row itself. To combine a subscriber's "
                 'rows, use aggregate; a column of that name needs "quotes"'
             )
-        depth += bool(token["call"] or token[0] == "(") - (token[0] == ")")
-        if depth < 0:
+        before = "" if token["call"] else word
+        if token["call"] or token[0] == "(":
+            brackets.append(word)
+        elif token[0] == ")":
+            brackets.pop()
+        if not brackets:
             break
-    if depth or _FOREIGN.search(bare) or "\\'" in sql:
+    if len(brackets) != 1 or _FOREIGN.search(bare) or "\\'" in sql:
         raise InputError(f"{key}: write one SQL expression, with its quotes and brackets closed")
 
 
 def _reads_other_rows(function: str) -> bool:
-    for arguments in ("a", "a, a", "a, 0.5"):
+    for arguments in ("", "a", "a, a", "a, 0.5"):
         with suppress(pl.exceptions.PolarsError):
             call = pl.sql_expr(f"{function}({arguments})")
             return function not in _KEYWORDS and not call.meta.is_row_separable()

@@ -72,6 +72,10 @@ def test_no_feature_is_derived_from_an_identifier_or_a_location(rows, keys):
         ("COUNT(*)", "COUNT reads more"),
         ("LAG(clock) OVER (ORDER BY day)", "reads more"),
         ("cell IN (SELECT cell FROM read_csv('a.csv'))", "SELECT reads more"),
+        ("cell IN (FROM read_csv('a.csv'))", "FROM reads more"),
+        ("TRIM(EXISTS (FROM read_csv('a.csv')))", "FROM reads more"),
+        ("ROW_NUMBER()", "ROW_NUMBER reads more"),
+        ("UNNEST([1, 2])", "UNNEST reads more"),
         ("COLUMNS('^i')", "COLUMNS reads more"),
         ("1) AS y, (2", "one SQL expression"),
         ("1 -- why", "one SQL expression"),
@@ -84,6 +88,11 @@ def test_an_expression_reads_one_row_of_its_dataset_and_its_error_no_value(rows,
     with pytest.raises(InputError, match=cause) as caught:
         rows(derive={"x": sql})
     assert "c1" not in str(caught.value)
+
+
+def test_from_may_stand_where_it_begins_no_subquery(rows):
+    sql = "EXTRACT(day FROM day) = 1 AND SUBSTRING(cell FROM 2) IS DISTINCT FROM '1'"
+    assert rows(filter=sql).values["cell"].to_list() == ["c2"]
 
 
 def test_a_filter_is_a_condition(rows):
