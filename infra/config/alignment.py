@@ -25,6 +25,8 @@ def _moment(value: object) -> datetime:
 
 
 def _length(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
     if not (match := re.fullmatch(r"([1-9]\d{0,3}) ?([mhdw])", str(value))):
         raise ValueError('write a length of time in m, h, d or w, such as "30d"')
     return timedelta(**{_UNITS[match[2]]: int(match[1])})

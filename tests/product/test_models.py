@@ -57,6 +57,13 @@ def test_settings_are_read_as_in_the_file(tmp_path):
             with_settings(project, "speed", parse_settings([assignment]))
 
 
+def test_a_study_keeps_its_window_under_other_settings(tmp_path):
+    study = '[studies.churn]\nkind = "vertical"\ndatasets = ["a.d", "b.d"]\nwindow = "30d"\n'
+    (config := tmp_path / "nwfed.toml").write_text(CONFIG + study)
+    for settings in ({}, {"window.end": "2026-03-01"}):
+        assert with_settings(load(config), "churn", settings).study("churn").window.last.days == 30
+
+
 @pytest.mark.slow
 def test_choosing_a_model_from_python_and_from_the_command(tmp_path):
     config = write_project(tmp_path)
