@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext
 from pathlib import Path
+from urllib.request import getproxies
 
+from infra.addresses import host_of
 from infra.config.project import Project
 from infra.errors import InputError, UnreachableError
 from infra.storage.checked import damaged
@@ -82,13 +84,18 @@ def applied(project: Project) -> Iterator[None]:
             "PREFECT_HOME": str(home(project)),
             "PREFECT_API_URL": f"{url}/api",
             "PREFECT_UI_URL": url,
-            "no_proxy": ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"])),
+            "no_proxy": _no_proxy("127.0.0.1", host_of(url) if own_server else None),
         }
     )
     if credentials := login(project):
         os.environ[LOGIN_VARIABLE] = credentials
     with chdir(home(project)) if own_server else nullcontext():
         yield
+
+
+def _no_proxy(*hosts: str | None) -> str:
+    """With the user's own list, in either case of its name: the lower one hides the other."""
+    return ",".join(filter(None, dict.fromkeys([getproxies().get("no"), *hosts])))
 
 
 def require_server() -> None:
