@@ -4,10 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from flows.services.process import STOP_SECONDS, SUPERVISED, is_ready
@@ -47,10 +48,6 @@ class Supervisor:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._children: dict[Service, _Child] = {}
-
-    @property
-    def has_children(self) -> bool:
-        return bool(self._children)
 
     def start(self, services: Iterable[Service]) -> None:
         from infra.trust import authorities  # Slow to import, and most runs start nothing.
@@ -126,20 +123,40 @@ def _end(process: subprocess.Popen[bytes], grace_seconds: float) -> None:
     process.communicate()
 
 
+@dataclass
+class _Use:
+    """This process's use of one project. A block that stopped its own services would wait for
+    ever on the shared lock of the block around it, so the last to end stops them all.
+    """
+
+    blocks: int = 0
+    supervisors: list[Supervisor] = field(default_factory=list)
+
+
+_uses: dict[Path, _Use] = {}
+_uses_lock = threading.Lock()
+
+
 @contextmanager
 def running(project: Project, services: Iterable[Service]) -> Iterator[None]:
     """Have those of the services up that belong on this machine, and stop what we started."""
     local = [s for s in services if isinstance(s, str) or project.is_local(s)]
-    supervisor, users = Supervisor(project), private_folder(project.state) / "users.lock"
+    users = private_folder(project.state).resolve() / "users.lock"
+    with _uses_lock:
+        (use := _uses.setdefault(users, _Use())).blocks += 1
     try:
         with locked(users, shared=True):
             if missing := [s for s in local if not is_up(project, s)]:
+                use.supervisors.append(supervisor := Supervisor(project))
                 supervisor.start(missing)
                 supervisor.wait_until_ready()
             yield
     finally:
-        if isinstance(sys.exception(), KeyboardInterrupt) or not supervisor.has_children:
-            supervisor.stop()
-        else:
-            with locked(users):  # Another command may be using what we started.
+        with _uses_lock:
+            use.blocks -= 1
+            started = [] if use.blocks else _uses.pop(users).supervisors
+        # Another command may be using what we started.
+        waits = started and not isinstance(sys.exception(), KeyboardInterrupt)
+        with locked(users) if waits else nullcontext():
+            for supervisor in reversed(started):
                 supervisor.stop()
