@@ -22,10 +22,11 @@ from infra.storage.files import private_folder
 
 def run(project: Project, request: Request, show: Callable[[Event], None]) -> Result:
     """Closing the connection, as Ctrl-C or the caller's death does, interrupts the run."""
+    line = request.model_dump_json(fallback=lambda number: number.tolist())  # One of NumPy's.
     with _connection(project) as connection, connection.makefile("rb") as lines:
         try:
             with suppress(ConnectionError):
-                connection.sendall(request.model_dump_json().encode() + b"\n")
+                connection.sendall(line.encode() + b"\n")
                 for event in map(Event.model_validate_json, lines):
                     if event.result:
                         return event.result
