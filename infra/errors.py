@@ -109,6 +109,17 @@ def validating(sender: object, what: str) -> AbstractContextManager[None]:
     return if_invalid(PeerError(f"{sender} sent {what}"))
 
 
+@contextmanager
+def panics_as_errors() -> Iterator[None]:
+    """A panic in Polars is no Exception, so it would pass every handler, and may quote data."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":
+            raise
+        raise NwfedError(describe(error)) from None
+
+
 def missing_extra(name: str) -> InputError:
     return InputError(f"this needs the extra `{name}`; in nwfed's folder, pip install '.[{name}]'")
 

@@ -17,7 +17,7 @@ from flows.commands.requests import request_training
 from flows.nef.messages import RequestedTraining
 from flows.runtime.events import Event
 from infra.config import project as config
-from infra.errors import NwfedError, describe
+from infra.errors import NwfedError, describe, panics_as_errors
 from nwfed.results import Alignment, Backup, Change, Check, Models, Prediction, Training
 
 _log = logging.getLogger("nwfed")
@@ -143,7 +143,8 @@ class Project:
     def _loaded(self) -> Iterator[config.Project]:
         """A library's own exception could quote the data, and a notebook would keep that."""
         try:
-            yield config.load(self.path)
+            with panics_as_errors():
+                yield config.load(self.path)
         except NwfedError as error:
             raise error from None
         except Exception as error:  # noqa: BLE001

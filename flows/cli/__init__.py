@@ -7,7 +7,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError
 
 from flows.cli import audit, backup, check, demo, export, idm, init, models, run, serve, trust, up
-from infra.errors import InputError, NwfedError, describe
+from infra.errors import InputError, NwfedError, describe, panics_as_errors
 
 app = App(
     name="nwfed",
@@ -30,7 +30,8 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(exit_on_error=False)
+        with panics_as_errors():
+            app(exit_on_error=False)
     except CycloptsError:
         sys.exit(InputError.exit_status)
     except KeyboardInterrupt:

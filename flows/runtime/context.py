@@ -26,7 +26,7 @@ from flows.reports.page import Section, as_html, as_markdown
 from flows.runtime.events import Event, Failure, Result
 from flows.runtime.monitor import Monitor, Stopped
 from infra.config.project import load
-from infra.errors import CancelledError, describe
+from infra.errors import CancelledError, describe, panics_as_errors
 from infra.node import Node
 from infra.roles import Kind
 from infra.runtime import logs, traffic
@@ -201,7 +201,7 @@ def flow_context() -> Iterator[FlowContext]:
             liveness.conclude_abandoned(project)
             for report in expired(node.folder, "reports/*.html", project.keep_days):
                 report.unlink(missing_ok=True)
-            with context.monitor.running():
+            with context.monitor.running(), panics_as_errors():
                 yield context
         except Exception as error:
             context.report_failure(error)

@@ -11,7 +11,7 @@ from prometheus_client import Counter, Histogram
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from infra.errors import NwfedError
+from infra.errors import NwfedError, panics_as_errors
 from infra.http.client import MAX_BODY, STALL_SECONDS
 from infra.http.problems import from_error
 from infra.node import Node
@@ -59,7 +59,8 @@ class Gate:
                 authorise(self._node, caller, certificate, scope["path"], headers)
             )
             await exchange.begin()
-            await self._app(scope, exchange.receive, exchange.send)
+            with panics_as_errors():
+                await self._app(scope, exchange.receive, exchange.send)
         except Exception as error:
             if exchange.status:
                 raise

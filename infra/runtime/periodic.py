@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from infra.errors import describe
+from infra.errors import describe, panics_as_errors
 
 _log = logging.getLogger(__name__)
 _FIRST_PAUSE = 0.1
@@ -42,7 +42,8 @@ class PeriodicTask:
         pause, complaint = _FIRST_PAUSE, None
         while not self._stopped:
             try:
-                wait = self._step()
+                with panics_as_errors():
+                    wait = self._step()
                 pause, complaint = _FIRST_PAUSE, None
             except Exception as error:  # noqa: BLE001 - a peer that is down must not end the work
                 wait, pause = pause, min(pause * 1.5, self._longest_pause)
