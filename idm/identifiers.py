@@ -10,7 +10,9 @@ import polars as pl
 from infra.config.dataset import STABLE_TYPES, IdType
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
+from infra.crypto.lookup import Integers
 from infra.data.identifiers.case import caseless
+from infra.data.identifiers.types import normalise
 
 TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
 KINDS = (*STABLE_TYPES, *TEMPORARY)
@@ -43,3 +45,12 @@ def prefix(length: int) -> pl.Expr:
     masked = {f"{digit:x}": f"{digit >> (4 - bits) << (4 - bits):x}" for digit in range(16)}
     partial = _VALUE.str.slice(whole, 1).replace(masked)
     return pl.concat_str(_VALUE.str.head(whole), partial, pl.lit(f"{'0' * (31 - whole)}/{length}"))
+
+
+def by_ue_id_type(ue_ids: list[str]) -> tuple[list[tuple[str, pl.DataFrame]], Integers]:
+    """SUPIs and GPSIs in their 3GPP form, by type, and the positions that restore their order."""
+    given = pl.Series(ue_ids, dtype=pl.String)
+    is_public = given.str.contains("^(?:msisdn|extid)-")
+    supis = normalise("supi", given.filter(~is_public)).select("value")
+    gpsis = normalise("gpsi", given.filter(is_public)).select("value")
+    return [("supi", supis), ("gpsi", gpsis)], is_public.rank("ordinal").to_numpy() - 1

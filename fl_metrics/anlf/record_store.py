@@ -1,12 +1,13 @@
 """The AnLF's records: read from memory, and on disk before any change shows."""
 
 import threading
+import time
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import Engine
 
-from infra.storage.database import snapshot
+from infra.storage.database import purge, snapshot
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -36,6 +37,11 @@ class RecordStore(Generic[Record]):
         with self._lock:
             self._write(f"DELETE FROM {self._table} WHERE key = ?", key)
             self.records = {other: kept for other, kept in self.records.items() if other != key}
+
+    def purge(self) -> None:
+        """Rid the database's files of what was replaced or removed."""
+        while not purge(self._engine, []):
+            time.sleep(1)
 
     def _write(self, statement: str, *values: str) -> None:
         with self._engine.begin() as connection:

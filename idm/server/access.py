@@ -95,6 +95,8 @@ def _calls(*kinds: Kind, outside: Kind | None = None) -> object:
 Member = Annotated[Call, _calls(Kind.PARTICIPANT, outside=Kind.PARTICIPANT)]
 SameOrganisationCaller = Annotated[Call, _calls(Kind.PARTICIPANT)]
 Consumer = Annotated[Call, _calls(Kind.PARTICIPANT, Kind.ANLF)]
+Anlf = Annotated[Call, _calls(Kind.ANLF)]
+ErasureFollower = Annotated[Call, _calls(Kind.PARTICIPANT, Kind.ANLF, outside=Kind.PARTICIPANT)]
 Coordinator = Annotated[Call, _calls(Kind.COORDINATOR, outside=Kind.COORDINATOR)]
 Importer = Annotated[Call, _calls(*_IMPORTERS, outside=Kind.COORDINATOR)]
 KeyManager = Annotated[Call, _calls(Kind.COORDINATOR, Kind.ADMINISTRATOR)]

@@ -17,10 +17,19 @@ from idm.messages import (
     Revealed,
     RevealRequest,
     Tally,
+    UeIds,
     Upload,
     unpack,
 )
-from idm.server.access import Administrator, Importer, KeyManager, Member, VaultDependency
+from idm.server.access import (
+    Administrator,
+    Anlf,
+    ErasureFollower,
+    Importer,
+    KeyManager,
+    Member,
+    VaultDependency,
+)
 from idm.vault import administration, erasures, imports, key_changes, reveals
 from infra.errors import NotFoundError, PeerError
 from infra.http.server import Body
@@ -72,8 +81,14 @@ def erase(erasure: Erasure, call: Administrator, vault: VaultDependency) -> Eras
 
 
 @routes.get("/erasures/latest")
-def latest_erasure(call: Member, vault: VaultDependency) -> LatestErasure:
+def latest_erasure(call: ErasureFollower, vault: VaultDependency) -> LatestErasure:
     return erasures.latest(vault, call)
+
+
+@routes.post("/erasures/ue-ids")
+def check_erased_ue_ids(asked: UeIds, call: Anlf, vault: VaultDependency) -> list[bool]:
+    """For each SUPI or GPSI in its 3GPP form, whether it is an erased subscriber's."""
+    return erasures.are_erased(vault, call, asked.ue_ids)
 
 
 @routes.post("/erasures/confirmations", status_code=204)

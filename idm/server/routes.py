@@ -1,6 +1,5 @@
 """The vault's routes for alignment and mapping. A route's name is its action in the log."""
 
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 import polars as pl
 from fastapi import APIRouter, FastAPI, Query, Response
 
+from idm.identifiers import by_ue_id_type
 from idm.messages import (
     ARROW,
     KEY_VERSION_HEADER,
@@ -34,7 +34,6 @@ from idm.vault.imports import apply_retention
 from idm.vault.mapping import Answer, Vault
 from infra.config.dataset import IdType
 from infra.crypto import blocks
-from infra.data.identifiers.types import normalise
 from infra.errors import PeerError
 from infra.http.server import Body
 from infra.node import Node
@@ -202,14 +201,10 @@ def give_location_key(
 @routes.post("/ue-pseudonyms")
 def map_ue_ids(study: str, asked: UeIds, call: Consumer, vault: VaultDependency) -> UePseudonyms:
     """SUPIs and GPSIs in their 3GPP form."""
-    given = pl.Series(asked.ue_ids, dtype=pl.String)
-    public = np.array([bool(re.match("msisdn-|extid-", one)) for one in asked.ue_ids], bool)
-    supis = normalise("supi", given.filter(~public)).select("value")
-    gpsis = normalise("gpsi", given.filter(public)).select("value")
+    parts, order = by_ue_id_type(asked.ue_ids)
     call = replace(call, on_behalf_of=asked.on_behalf_of)
-    answer = vault.map(call, [("supi", supis), ("gpsi", gpsis)])
+    answer = vault.map(call, parts)
     texts = blocks.to_hex(answer.values).scatter(np.flatnonzero(answer.reasons), None)
-    order = np.argsort(np.argsort(public, kind="stable"))
     return UePseudonyms(key_version=answer.key_version, pseudonyms=texts[order].to_list())
 
 

@@ -2,18 +2,22 @@
 
 import secrets
 
+import numpy as np
 import polars as pl
 from sqlalchemy import select
 
 from idm.audit import confirmations
 from idm.audit.log import Call, name_of
+from idm.identifiers import by_ue_id_type
 from idm.messages import Confirmation, ErasureStatus, LatestErasure
 from idm.registry import erasure
+from idm.registry.binding_table import ERASED
 from idm.registry.registry import now
 from idm.storage import schema
 from idm.storage.store import Transaction
 from idm.vault.mapping import Vault
 from infra.errors import PeerError
+from infra.roles import Kind
 from infra.storage.database import snapshot
 
 
@@ -37,10 +41,21 @@ def erase_linked(vault: Vault, tx: Transaction, traces: pl.DataFrame) -> int:
 
 
 def latest(vault: Vault, call: Call) -> LatestErasure:
+    holds_identifiers = call.caller.kind is Kind.ANLF
     with snapshot(vault.store.engine) as connection:
-        record = confirmations.latest_erasure(connection)
+        record = confirmations.latest_erasure(connection, of_unknown_too=holds_identifiers)
         confirmed = confirmations.confirmed_through(connection, call.who) >= record
     return LatestErasure(record=record, confirmed=confirmed)
+
+
+def are_erased(vault: Vault, call: Call, ue_ids: list[str]) -> list[bool]:
+    """No quota holds it up."""
+    parts, order = by_ue_id_type(ue_ids)
+    with vault.store.transaction(call) as tx:
+        owners = np.concatenate([tx.registry.resolve(*part) for part in parts])
+        tx.subscribers = owners[owners >= 0]
+        tx.result.counts = {"checked": len(owners), "erased": int((owners == ERASED).sum())}
+    return [bool(owner == ERASED) for owner in owners[order]]
 
 
 def confirm(vault: Vault, call: Call, confirmation: Confirmation) -> None:

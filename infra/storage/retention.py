@@ -9,7 +9,10 @@ def kept_until(path: Path, days: float) -> float:
 
 
 def is_expired(path: Path, days: float) -> bool:
-    return kept_until(path, days) < time.time()
+    try:
+        return kept_until(path, days) < time.time()
+    except FileNotFoundError:  # Another process has just removed it.
+        return False
 
 
 def expired(folder: Path, pattern: str, days: float) -> list[Path]:

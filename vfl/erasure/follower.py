@@ -14,10 +14,11 @@ from infra.runtime.periodic import PeriodicTask
 from infra.storage import checked
 from vfl.participant import ParticipantNode
 
-POLL_SECONDS = 15.0
+POLL_SECONDS = 5.0
 APPLIED = "erasures-applied"  # In the participant's folder: the number of the erasure's record.
 _AFTER_REFUSAL_SECONDS = 300  # Each refusal leaves a record in the vault's log.
 _STORES = ("alignments", "predictions", "arrivals.sqlite")
+_DRAFTS = ("alignments/*/*/.*", "predictions/*/.*.csv.*")
 _log = logging.getLogger(__name__)
 
 
@@ -43,24 +44,26 @@ class Follower:
 
     def _catch_up(self) -> None:
         from idm.client import VaultClient  # Loads Polars.
-        from vfl.erasure.sweep import sweep
+        from vfl.erasure.sweep import sweep, sweep_first_release
 
         node, vault = self._node, VaultClient(self._node, "erasure")
         vault.retry_seconds = 0
         latest = vault.latest_erasure()
+        if not latest.record:
+            sweep_first_release(node, 0)
         if not latest.record or (latest.confirmed and self._applied() == latest.record):
             return
         # Work that began before the sweep ended may yet store the subscriber, so another follows.
         if self._awaited[0] != latest.record:
             before = node.work_in_progress()
-            unchecked = sweep(node, vault)
+            unchecked = sweep(node, vault, latest.record)
             self._awaited = latest.record, before | node.work_in_progress()
             if self._awaited[1]:
                 return
         elif self._awaited[1] & node.work_in_progress():
             return
         else:
-            unchecked = sweep(node, vault)
+            unchecked = sweep(node, vault, latest.record)
         checked.write(node.folder / APPLIED, str(latest.record).encode())
         vault.confirm_erasure(latest.record, unchecked)
         self._awaited = 0, set()
@@ -72,4 +75,7 @@ class Follower:
 
 
 def router(node: ParticipantNode) -> APIRouter:
+    for pattern in _DRAFTS:  # A process that was killed left them, and no erasure would reach them.
+        for draft in node.folder.glob(pattern):
+            draft.unlink()
     return APIRouter(lifespan=PeriodicTask("erasures", Follower(node).step).running)

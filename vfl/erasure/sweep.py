@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from idm.client import VaultClient
+from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 from infra.errors import KeyDestroyedError, NotFoundError, NwfedError, UnreachableError
+from infra.storage import checked
 from infra.storage.checked import DamagedError
 from vfl.alignment.store import Alignments
 from vfl.inference import score_files
@@ -18,14 +20,14 @@ from vfl.participant import ParticipantNode
 FindErased = Callable[[str, int, Blocks], NDArray[np.bool_]]
 
 
-def sweep(node: ParticipantNode, vault: VaultClient) -> int:
-    """Returns how many score files lack the pseudonyms that this needs."""
+def sweep(node: ParticipantNode, vault: VaultClient, record: int) -> int:
+    """Up to the erasure in that record. Returns how many score files were left unchecked."""
 
     def find(study: str, key_version: int, pseudonyms: Blocks) -> NDArray[np.bool_]:
-        erased = np.asarray(pseudonyms.any(axis=1))  # Zero is a row that is blank already.
+        erased = (pseudonyms[:, 0] | pseudonyms[:, 1]).astype(bool)  # Zero is a blank row.
         try:
             if erased.any():
-                erased[erased] = vault.erased(study, key_version, pseudonyms[erased])
+                erased[erased] = vault.erased(study, key_version, blocks.take(pseudonyms, erased))
         except KeyDestroyedError:
             pass  # Nobody can tell whose rows they are, so any may be the subscriber's.
         return erased
@@ -40,9 +42,23 @@ def sweep(node: ParticipantNode, vault: VaultClient) -> int:
             failures.append(error)
     if failures:
         raise failures[0]
-    horizontal = [name for name, s in node.project.studies.items() if s.kind == "horizontal"]
-    files = (file for file in score_files.stored(node.folder) if file.parent.name not in horizontal)
-    return sum(not score_files.has_pseudonyms(file) for file in files)
+    return sweep_first_release(node, record)
+
+
+def sweep_first_release(node: ParticipantNode, record: int) -> int:
+    """Score files of version 0.1.0 do not show whose rows they hold. Returns how many are left.
+
+    The upgrade itself must lose nothing, so they stay whole until there is a later erasure.
+    """
+    if not (files := score_files.of_first_release(node.folder)):
+        return 0
+    if not (first_seen := node.folder / "erasure-at-upgrade").exists():
+        checked.write(first_seen, str(record).encode())
+    if checked.read(first_seen, int, "delete it, and the score files of version 0.1.0") == record:
+        return len(files)
+    for file in files:
+        score_files.empty(file)
+    return 0
 
 
 def _stores(node: ParticipantNode) -> Iterator[Callable[[FindErased], None]]:

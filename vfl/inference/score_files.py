@@ -26,6 +26,12 @@ def stored(state_folder: Path) -> list[Path]:
     return list(state_folder.glob(f"{SCORES}/*/[!.]*.csv"))
 
 
+def of_first_release(state_folder: Path) -> list[Path]:
+    """Those of vertical studies, which are the ones that have been aligned, without pseudonyms."""
+    lacking = (file for file in stored(state_folder) if not has_pseudonyms(file))
+    return [file for file in lacking if (state_folder / "alignments" / file.parent.name).exists()]
+
+
 def has_pseudonyms(path: Path) -> bool:
     """The files of version 0.1.0 have none, nor those of a horizontal study."""
     return _beside(path).exists()
@@ -38,16 +44,24 @@ def erase(path: Path, find: Callable[[str, int, Blocks], NDArray[np.bool_]]) -> 
     key_version, pseudonyms = int.from_bytes(content[:4]), blocks.from_bytes(content[4:]).copy()
     if not (erased := find(path.parent.name, key_version, pseudonyms)).any():
         return
+    pseudonyms[erased] = 0
+    _empty_rows(path, pl.lit(pl.Series(erased)), pseudonyms, key_version)
+
+
+def empty(path: Path) -> None:
+    """Every scored row of a file without pseudonyms, since any of them may be the subscriber's."""
+    _empty_rows(path, pl.col("scored") == "true", np.zeros((0, 2), np.uint64), 0)
+
+
+def _empty_rows(path: Path, chosen: pl.Expr, pseudonyms: Blocks, key_version: int) -> None:
     written = path.stat()
     try:
-        rows = pl.when(pl.Series(~erased)).then(pl.all())
-        table = pl.read_csv(path, infer_schema=False).select(rows)
+        table = pl.read_csv(path, infer_schema=False).select(pl.when(~chosen).then(pl.all()))
         table = table.with_columns(pl.col("scored").fill_null("false"))
     except pl.exceptions.PolarsError:
         raise checked.damaged(path, "delete it") from None
     with replacing(path) as draft:
         table.write_csv(draft)
-    pseudonyms[erased] = 0
     _write_pseudonyms(path, pseudonyms, key_version)
     for file in (path, _beside(path)):  # Their days still count from the prediction.
         os.utime(file, (written.st_atime, written.st_mtime))

@@ -22,6 +22,7 @@ from sqlalchemy.exc import DBAPIError
 
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
+from infra.crypto.lookup import distinct
 from infra.data.reading import Reading
 from infra.errors import NwfedError
 from infra.node import Node
@@ -31,6 +32,8 @@ PSEUDONYM, KEY_VERSION = " pseudonym", " key version"
 
 _COLUMNS = ("dataset", "study", "name", "arrived", "header", "content")
 _TABLE = sa.table("batches", *map(sa.column, _COLUMNS))
+_ROWID = sa.column("rowid", sa.Integer)
+_PORTION_BYTES, _PORTION_BATCHES = 2**26, 10_000
 _WITHOUT_DEFAULTS = PlainSerializer(lambda it: it and it.model_dump(exclude_defaults=True))
 
 
@@ -132,12 +135,13 @@ class Batches:
 def erase(node: Node, find: Callable[[str, int, Blocks], NDArray[np.bool_]]) -> None:
     """Delete the rows of those whom `find` says were erased, given a study and a key's version."""
     engine = _database(node.folder / "arrivals.sqlite")
-    with snapshot(engine) as connection:
-        studies = connection.scalars(sa.select(_TABLE.c.study).distinct()).all()
-    for study in studies:
+    for study, rows in _portions(engine):
         with snapshot(engine) as connection:
-            stored = connection.execute(sa.select(_TABLE).filter_by(study=study)).all()
+            theirs = sa.select(_TABLE).filter_by(study=study).where(_ROWID.in_(rows))
+            stored = connection.execute(theirs).all()
         erased = _erased_lines(b"".join(batch.content for batch in stored), partial(find, study))
+        if not erased.any():
+            continue
         ends = np.cumsum([batch.content.count(b"\n") for batch in stored])
         with engine.begin() as connection:
             for batch, gone in zip(stored, np.split(erased, ends), strict=False):
@@ -149,16 +153,29 @@ def erase(node: Node, find: Callable[[str, int, Blocks], NDArray[np.bool_]]) -> 
         time.sleep(1)
 
 
+def _portions(engine: sa.Engine) -> Iterator[tuple[str, list[int]]]:
+    """As many of one study's batches at a time as memory and a query take with ease."""
+    sizes = sa.select(_TABLE.c.study, _ROWID, sa.func.length(_TABLE.c.content))
+    with snapshot(engine) as connection:
+        batches = pl.DataFrame(
+            map(tuple, connection.execute(sizes)), ["study", "row", "size"], orient="row"
+        )
+    weight = pl.col("size").clip(_PORTION_BYTES // _PORTION_BATCHES)
+    portion = weight.cum_sum().over("study") // _PORTION_BYTES
+    if batches.height:
+        yield from batches.group_by("study", portion).agg("row").select("study", "row").rows()
+
+
 def _erased_lines(
     content: bytes, find: Callable[[int, Blocks], NDArray[np.bool_]]
 ) -> NDArray[np.bool_]:
     erased = np.zeros(content.count(b"\n"), bool)
     if content:
         rows = pl.read_ndjson(content, schema=dict.fromkeys([PSEUDONYM, KEY_VERSION], pl.String))
-        for (version,), part in rows.group_by(KEY_VERSION):
-            asked = part[PSEUDONYM].unique()
-            gone = asked.filter(find(int(version), blocks.from_hex(asked)))
-            erased |= rows[PSEUDONYM].is_in(gone.implode()).to_numpy()
+        for version in rows[KEY_VERSION].unique():
+            theirs = rows[KEY_VERSION] == version
+            asked, places = distinct(blocks.from_hex(rows[PSEUDONYM].filter(theirs)))
+            erased[theirs.to_numpy()] = find(int(version), asked)[places]
     return erased
 
 

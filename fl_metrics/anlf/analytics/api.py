@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from sqlalchemy import Engine
 
 from fl_metrics.anlf.analytics import messages
+from fl_metrics.anlf.analytics.erasures import ErasureFollower
 from fl_metrics.anlf.analytics.messages import ANALYTICS, SUBSCRIPTIONS, NnwdafEventsSubscription
 from fl_metrics.anlf.analytics.query import Query, require_prediction
 from fl_metrics.anlf.analytics.reports import current
@@ -19,6 +20,7 @@ from infra.errors import PeerError, if_invalid
 from infra.http.server import Caller, only
 from infra.node import Node
 from infra.roles import Kind
+from infra.runtime.periodic import PeriodicTask
 from infra.sbi.features import SupportedFeatures, negotiate
 from infra.sbi.message import Message
 from infra.sbi.routes import api_root
@@ -28,10 +30,11 @@ Parameter = TypeVar("Parameter", bound=Message)
 
 def router(node: Node, engine: Engine, predictor: Predictor) -> APIRouter:
     subscriptions = Subscriptions(node, engine, predictor)
+    erasures = PeriodicTask("erasures", ErasureFollower(node, subscriptions).step)
 
     @asynccontextmanager
     async def lifespan(_app: object) -> AsyncIterator[None]:
-        async with subscriptions.worker.running():
+        async with subscriptions.worker.running(), erasures.running():
             yield
         subscriptions.close()
 

@@ -25,6 +25,7 @@ from fl_metrics.anlf.analytics.messages import (
 from fl_metrics.anlf.analytics.query import Query, require_prediction
 from fl_metrics.anlf.analytics.reports import current, report
 from fl_metrics.anlf.analytics.results import Predictor
+from fl_metrics.anlf.analytics.targets import named_ues, without_ues
 from fl_metrics.anlf.analytics.thresholds import Reached, crossed, direction, thresholds
 from fl_metrics.anlf.record_store import RecordStore
 from fl_metrics.mtlf.consumers import Callbacks
@@ -99,6 +100,19 @@ class Subscriptions:
             self._require_own(key, caller)
             self._end(key)
 
+    def named_ues(self) -> set[str]:
+        return {ue for stored in self._stored.records.values() for ue in named_ues(stored.body)}
+
+    def forget(self, ues: set[str]) -> None:
+        with self._lock:
+            for key, stored in self._stored.records.items():
+                if (body := without_ues(stored.body, ues)) is None:
+                    self._end(key)
+                elif body != stored.body:
+                    self._watches[key] = _watches(body)
+                    self._keep(key, stored.model_copy(update={"body": body}))
+        self._stored.purge()
+
     def close(self) -> None:
         for pool in list(self._pools.values()):
             pool.shutdown(wait=False, cancel_futures=True)
@@ -128,7 +142,7 @@ class Subscriptions:
         changes: dict[str, Any] = {"eventSubscriptions": events}
         if body.supportedFeatures is not None:
             changes["supportedFeatures"] = negotiate(body.supportedFeatures, SUBSCRIPTION_FEATURES)
-        if any(event.tgtUe and (event.tgtUe.supis or event.tgtUe.gpsis) for event in events):
+        if named_ues(body.model_copy(update=changes)):
             # It holds identifiers, so it is kept no longer than anything else that does.
             latest = datetime.now(UTC) + timedelta(days=project.keep_days)
             end = min(body.reporting.monDur or latest, latest)

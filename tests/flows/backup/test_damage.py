@@ -94,7 +94,7 @@ class Network:
         return (self.cluster.node("shop").folder / done.file).read_text()
 
     def erasure(self):
-        return sweep(node := self.cluster.node("shop"), VaultClient(node))
+        return sweep(node := self.cluster.node("shop"), VaultClient(node), 1)
 
     def rounds(self):
         return horizontal.train(self.cluster.coordinator, "quality", RUN, None)[0].training.loss

@@ -38,6 +38,8 @@ RIGHTS = {
     Kind.COORDINATOR: {"POST .*/inbox|/3gpp-vfl-": "participant", "GET .*/inbox": "coordinator"},
     Kind.IDM: {
         "/smf-events": "",
+        "/erasures/ue-ids": "anlf",
+        "/erasures/latest": "participant anlf",
         "/erasures/": "participant",
         "/audit/erasures": "coordinator administrator auditor",
         "/attempts(/{attempt})?$|/training-requests": "coordinator",

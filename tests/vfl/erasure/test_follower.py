@@ -11,11 +11,13 @@ from idm.client import VaultClient
 from idm.messages import Filter
 from infra.crypto import blocks
 from infra.errors import ForbiddenError
+from infra.storage.files import write_private
 from tests.support import until
 from tests.vfl.alignment.world import CONFIG, config, gpsi, supi, usage, world
 from tests.vfl.ingest.test_ingest import PUSHED, push
 from vfl.erasure import follower
 from vfl.inference import score_files
+from vfl.ingest import batches
 
 pytestmark = pytest.mark.slow
 ERASED = 71
@@ -35,7 +37,8 @@ def stored(running, party):
     return b"".join(file.read_bytes() for file in files if file.is_file())
 
 
-def test_it_reaches_alignments_and_batches_now_or_at_the_next_start(tmp_path):
+def test_it_reaches_alignments_and_batches_now_or_at_the_next_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_PORTION_BYTES", 4000)
     with world(tmp_path, PUSHED) as running:
         for name, people in {"a": range(50, 80), "b": range(70, 100), "c": range(20)}.items():
             push(running, name, usage(people))
@@ -77,7 +80,6 @@ def test_a_score_file_loses_the_row_but_not_its_order_or_its_age(tmp_path):
         rows = {"phone": ["a,b", gpsi(ERASED), "'=1"], "scored": [True, True, False]}
         table = pl.DataFrame(rows).with_columns(prediction=pl.Series([0.25, 0.5, None]))
         score_files.write(file, table, mapped.values, mapped.key_version)
-        file.with_name("from_the_last_release.csv").write_text("phone,scored\n")
         written = file.stat().st_mtime
 
         running.erase(supi(ERASED))
@@ -87,10 +89,35 @@ def test_a_score_file_loses_the_row_but_not_its_order_or_its_age(tmp_path):
             file.read_text() == 'phone,scored,prediction\n"a,b",true,0.25\n,false,\n\'=1,false,\n'
         )
         assert file.stat().st_mtime == pytest.approx(written, abs=1e-3)
-        (confirmation,) = running.vault.records(Filter(action="confirm-erasure", caller="shop"))[
-            "counts"
-        ]
-        assert '"unchecked_files":1' in confirmation
+
+
+@pytest.mark.parametrize("erased_before", [False, True])
+def test_scores_of_the_first_release_outlast_the_upgrade_but_not_an_erasure(
+    tmp_path, erased_before
+):
+    with world(tmp_path) as running:
+        running.align()
+        running.stop("shop")
+        folder = running.node("core").folder.with_name("participant-shop")
+        released, horizontal = (folder / f"predictions/{n}/old.csv" for n in ("churn", "load"))
+        content = f"phone,scored,prediction\n{gpsi(ERASED)},true,1\nother,false,\n"
+        for file in (released, horizontal, draft := released.with_name(".killed.csv.x1")):
+            write_private(file, content.encode())
+        if erased_before:
+            running.erase(supi(ERASED + 1))
+        running.start("shop")
+        until((folder / "erasure-at-upgrade").exists, 60)
+        if erased_before:
+            asked = Filter(action="confirm-erasure", caller="shop")
+            (counts,) = until(lambda: running.vault.records(asked)["counts"].to_list(), 60)
+            assert '"unchecked_files":1' in counts
+        assert released.read_text() == content and not draft.exists()
+
+        running.erase(supi(ERASED))
+
+        until(lambda: awaited(running) == [], 60)
+        assert released.read_text() == "phone,scored,prediction\n,false,\nother,false,\n"
+        assert horizontal.read_text() == content
 
 
 def test_rows_that_a_running_job_stores_later_go_before_it_is_confirmed(tmp_path):
