@@ -4,7 +4,7 @@ A Reading travels with the model. It holds kinds, settings, units and expression
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 import polars as pl
@@ -14,7 +14,7 @@ from infra.config.table import fold
 from infra.data.derived import can_read, read_or_derive
 from infra.data.parsing import units
 from infra.data.parsing.categories import canonical
-from infra.data.parsing.cells import on_all_cores
+from infra.data.parsing.cells import MISSING, on_all_cores
 from infra.data.parsing.rule import OPEN, WORDS, ColumnRule, Kind
 from infra.data.parsing.values import as_feature
 from infra.data.table import Table
@@ -70,8 +70,7 @@ class Reading(BaseModel):
         columns = {name: self.rules(name) or [OPEN] for name in numbers}
         for name in categories:
             levels = categories[name] if isinstance(categories, Mapping) else ()
-            is_verbatim = any(level.lower() in ("none", "na") for level in levels)
-            rules = self.rules(name) or [OPEN.but(kind="text" if is_verbatim else "category")]
+            rules = self.rules(name) or [_keeping(levels)]
             is_boolean = all(rule.kind == "boolean" for rule in rules)  # It has no third level.
             columns[name] = rules if is_boolean else _distinct(map(_as_category, rules))
         if label is not None:
@@ -135,6 +134,13 @@ def read_by(
         table.refuse(name, differ, unclear)
         values = values.fill_null(other)
     return values, [rule for _, rule in results]
+
+
+def _keeping(levels: Collection[str]) -> ColumnRule:
+    """A model's levels may include "none", or both 007 and 7, which a category would merge."""
+    if not levels:
+        return OPEN.but(kind="category")
+    return OPEN.but(kind="text", missing=tuple(sorted(MISSING - {*map(str.lower, levels)})))
 
 
 def _as_category(rule: ColumnRule) -> ColumnRule:

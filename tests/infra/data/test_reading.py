@@ -149,3 +149,9 @@ def test_a_model_without_a_reading_keeps_its_categories(train):
     stored = Reading().narrowed(["at"], {"bw": ["20 MHz"], "fault": ["none"], "kit": ["a"]})
     row = {"at": "1970-01-03", "bw": "20 MHz", "fault": "none", "kit": "none"}
     assert read_records(stored, [row]).row(0) == (2, "20 MHz", "none", None)
+
+
+def test_a_model_without_a_reading_tells_apart_what_it_was_trained_to():
+    stored = Reading().narrowed(categories={"mnc": ["", "01", "001"]})
+    rows = [{"mnc": value} for value in ("01", "001", "001", "NA")]
+    assert read_records(stored, rows)["mnc"].to_list() == ["01", "001", "001", None]
