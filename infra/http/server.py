@@ -1,6 +1,7 @@
 """A role's application: its routers, behind the gate, with health and metrics."""
 
 from collections.abc import Iterable
+from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -40,6 +41,7 @@ def only(node: Node, *kinds: Kind, small: bool = False) -> list[Any]:
 def create_app(node: Node, routers: Iterable[APIRouter]) -> FastAPI:
     app = FastAPI(
         title=f"nwfed {node.role.kind}",
+        version=version("nwfed"),
         openapi_url=None,  # Its documentation pages would have the browser load outside scripts.
         redirect_slashes=False,
         # Wherever OpenTelemetry is set up, it would export addresses and exceptions' own text.
