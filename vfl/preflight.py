@@ -10,6 +10,7 @@ from vfl.alignment.preflight import check as alignment
 from vfl.alignment.preflight.bindings_index import BindingsIndex
 from vfl.alignment.preflight.match_estimate import estimate_matches
 from vfl.training import check as training
+from vfl.withheld import withheld
 
 
 def check_study(
@@ -23,6 +24,7 @@ def check_study(
     finding.lines += alignment.check(project, name)
     with finding.recording():
         finding.lines += training.check(project, name)
+        finding.lines += withheld(project, name)
     for key in dict.fromkeys([*study.datasets, *study.predict]):
         if key in datasets and (ids := datasets[key].ids) is not None:
             estimate_matches(project, name, key, ids, known, finding)

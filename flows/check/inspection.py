@@ -6,6 +6,7 @@ from functools import partial
 from fl_metrics.anlf.analytics.results import subjects_of
 from fl_metrics.horizontal import preflight as horizontal
 from flows.services.prerequisites import lacking
+from infra.config.base import Study
 from infra.config.dataset import Dataset
 from infra.config.mistakes import suggest
 from infra.config.project import Project
@@ -115,6 +116,17 @@ def _study(
     local = (datasets[key].labels for key in study.datasets if key in datasets)
     if labels := [each for each in local if each is not None]:
         finding.lines.append(describe_task(labels, study.task))
+    if project.is_local(project.role(Kind.COORDINATOR)):
+        finding.lines += _for_other_files(project, study)
+
+
+def _for_other_files(project: Project, study: Study) -> Iterator[str]:
+    members: dict[str, list[str]] = {}
+    for member in study.members:
+        if project.participants[member].is_remote and (lines := study.lines_to_share(member)):
+            members.setdefault(", ".join(f"`{line}`" for line in lines), []).append(member)
+    for settings, names in members.items():
+        yield f"the file of {', '.join(names)} must agree to {settings}"
 
 
 def _live(

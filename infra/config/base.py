@@ -100,9 +100,7 @@ class Study(Section):
         """Why a participant with this section refuses the proposed keys; empty if it agrees."""
         found = []
         for key in type(proposed).model_fields:
-            marks = type(self).model_fields[key].metadata
-            consent = next((mark for mark in marks if isinstance(mark, Consent)), SAME)
-            value, own = getattr(proposed, key), getattr(self, key)
+            consent, value, own = self._consent(key), getattr(proposed, key), getattr(self, key)
             if not consent.accepts(value, own):
                 asked = f"no {key}" if value is None else f"`{key} = {_toml(value)}`"
                 allowed = f"does not set {key}"
@@ -111,6 +109,16 @@ class Study(Section):
                 remedy = f"remove {key}" if value is None else "write that line"
                 found.append(f"{asked} is proposed, and its file {allowed} (to agree, {remedy})")
         return found
+
+    def lines_to_share(self, member: str) -> list[str]:
+        """The settings of this section that the member's own file bounds, as lines of TOML."""
+        changed = self.model_dump(exclude_defaults=True, exclude={"kind", "datasets"})
+        bounded = (key for key in changed if self._consent(key) is not HARMLESS)
+        return [f"{key} = {_toml(getattr(self, key))}" for key in bounded]
+
+    def _consent(self, key: str) -> Consent:
+        marks = type(self).model_fields[key].metadata
+        return next((mark for mark in marks if isinstance(mark, Consent)), SAME)
 
 
 def _toml(value: object) -> str:

@@ -1,5 +1,6 @@
 """`[studies.NAME]` with `kind = "vertical"`."""
 
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -53,6 +54,12 @@ class VerticalStudy(AlignedStudy, TreeSettings):
         """The member's first dataset under `predict`."""
         listed = (entry.split(".") for entry in self.predict)
         return next((dataset for owner, dataset in listed if owner == member), None)
+
+    def lines_to_share(self, member: str) -> list[str]:
+        lines = Study.lines_to_share(self.for_training(), member)
+        if features := self.features.get(member):
+            lines.append(f"features.{member} = {json.dumps(features, ensure_ascii=False)}")
+        return lines
 
     def for_training(self) -> Self:
         """Without the keys that an alignment agrees on, or that each member reads for itself."""

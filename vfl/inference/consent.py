@@ -56,7 +56,7 @@ def agree_to_follow(node: Node, holder: Role, alignment: Alignment) -> None:
     name, wanted = alignment.study, alignment.to_score
     study = node.project.vertical(name)
     if wanted is None:  # The study's own alignment, which only queries use.
-        if not _serves(node, study, holder):
+        if not serves(study, node.role, holder):
             raise _unserved(holder, name)
     elif not wanted.startswith(f"{holder.name}."):
         raise ForbiddenError(f"that alignment was not made for a dataset of {holder}")
@@ -74,7 +74,7 @@ def model_reading(node: Node, prediction: Prediction) -> Reading | None:
 def agree_to_answer(node: Node, caller: Role, name: str, target: VflInferAnaSub) -> None:
     """The label holder's consent to give scores to the AnLF or to a consumer."""
     study = node.project.vertical(name) if name in node.project.studies else None
-    if not study or not _serves(node, study, caller):
+    if not study or not serves(study, node.role, caller):
         raise _unserved(caller, name)
     if caller.name == "h2c":  # Whoever reaches a cleartext listener has proved nothing.
         raise ForbiddenError(
@@ -85,8 +85,8 @@ def agree_to_answer(node: Node, caller: Role, name: str, target: VflInferAnaSub)
         raise PeerError("the model is for another anaEvent", cause="MANDATORY_IE_INCORRECT")
 
 
-def _serves(node: Node, study: VerticalStudy, caller: Role) -> bool:
-    is_colleague = caller.organisation == node.role.organisation
+def serves(study: VerticalStudy, member: Role, caller: Role) -> bool:
+    is_colleague = caller.organisation == member.organisation
     return is_colleague if study.serve_anlf is None else study.serve_anlf
 
 

@@ -12,7 +12,7 @@ from infra.roles import Role
 def check(project: Project, name: str) -> list[str]:
     """Lines for `nwfed check`. A study without a label can still be aligned, so it passes."""
     study = project.vertical(name)
-    holders, all_local = _local_holders(project, name)
+    holders, all_local = local_holders(project, name)
     if holders:
         return [
             f"{sole_holder(name, holders)} holds the label",
@@ -25,12 +25,12 @@ def check(project: Project, name: str) -> list[str]:
 
 def require_label(project: Project, name: str) -> None:
     """Refuses what this file shows to be untrainable, before time goes into an alignment."""
-    holders, all_local = _local_holders(project, name)
+    holders, all_local = local_holders(project, name)
     if holders or all_local:
         sole_holder(name, holders)
 
 
-def _local_holders(project: Project, name: str) -> tuple[list[str], bool]:
+def local_holders(project: Project, name: str) -> tuple[list[str], bool]:
     members = project.study(name).members
     local = [member for member in members if project.participants[member].datasets]
     holders = [member for member in local if project.dataset(name, member).label]

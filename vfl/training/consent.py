@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass
 
 from fl_metrics.trees.memorising import most_rounds
+from infra.config.project import Project
 from infra.config.vertical import TreeSettings, VerticalStudy
 from infra.errors import ForbiddenError, InputError, RequirementsNotMetError
-from infra.roles import Kind
+from infra.roles import Kind, Role
 from vfl.alignment.commit import current_alignment
 from vfl.alignment.store import Alignment
 from vfl.participant import ParticipantNode
@@ -41,7 +42,7 @@ def agree(
     named = plan.label_holder == node.role.name
     if plan.label_holder not in study.members or named != (alignment.label is not None):
         raise refusal(f"its file does not agree that {plan.label_holder} holds the label")
-    if not _accepts_label_holder(node, study, plan.label_holder):
+    if not accepts_label_holder(node.project, study, node.role, plan.label_holder):
         raise refusal(
             f"its file does not let {plan.label_holder} train on its features (to agree, write "
             f'`label_holder = "{plan.label_holder}"` in [studies.{plan.study}])'
@@ -64,12 +65,12 @@ def require_no_memorising(settings: TreeSettings, rows: int) -> None:
         )
 
 
-def _accepts_label_holder(node: ParticipantNode, study: VerticalStudy, name: str) -> bool:
+def accepts_label_holder(project: Project, study: VerticalStudy, member: Role, name: str) -> bool:
     """A label holder picks the rows behind its exact figures, so it can work out single scores."""
     if study.label_holder:
         return name == study.label_holder
-    dataset = node.project.participants[name].datasets.get(study.members[name])
-    is_colleague = node.project.participant(name).organisation == node.role.organisation
+    dataset = project.participants[name].datasets.get(study.members[name])
+    is_colleague = project.participant(name).organisation == member.organisation
     return is_colleague or bool(dataset and dataset.label) or study.to_score(name) is not None
 
 
