@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from flows.cli.options import DEFAULT_CONFIG, ConfigOption, load
 from infra.errors import InputError
-from infra.roles import Kind
+from infra.roles import Kind, Role
 
 if TYPE_CHECKING:
     from flows.services.supervisor import Service
@@ -47,13 +47,27 @@ def supervise(project: Project, wanted: Callable[[Project], list[Service]]) -> N
             _announce(project, wanted(project))
             while True:
                 time.sleep(1)
+                before = _placed(supervisor.project, wanted)
                 with suppress(InputError):  # Mid-edit; the roles log what is wrong.
                     supervisor.project = load(project.path)
-                supervisor.stop(keep=wanted(supervisor.project))
-                supervisor.start(wanted(supervisor.project))
+                now = _placed(supervisor.project, wanted)
+                supervisor.stop(keep=dict(before.items() & now.items()))
+                supervisor.start(now)
+                if now != before:
+                    print(f"The file has changed. Running: {', '.join(map(str, now))}", flush=True)
                 supervisor.restart_the_dead(err.print)
         finally:
             supervisor.stop()
+
+
+def _placed(project: Project, wanted: Callable[[Project], list[Service]]) -> dict[Service, object]:
+    """Each service, with the keys that a running role cannot follow."""
+    keys = {"address", "listen", "h2c_listen"}
+    return {
+        service: isinstance(service, Role)
+        and project.section(service).model_dump_json(include=keys)
+        for service in wanted(project)
+    }
 
 
 def _announce(project: Project, services: list[Service]) -> None:
