@@ -1,11 +1,11 @@
-"""What the roles on this machine need besides their data: pinned CAs and optional packages."""
+"""What the roles on this machine need besides their data: CAs, addresses, optional packages."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
 
 from infra.config.project import SERVICES, Project
 from infra.errors import missing_extra
-from infra.roles import Kind
+from infra.roles import Kind, Role
 from infra.trust.store import Trust
 
 
@@ -16,6 +16,12 @@ def lacking(project: Project) -> Iterator[tuple[str, str]]:
     for peer in sorted(_peers(project).difference(pinned)):
         remedy = "have them run `nwfed trust export`, and pass that file to `nwfed trust add`"
         yield f"organisation {peer}", f"its CA is not pinned here; {remedy}"
+    for member in _unplaced(project):
+        section = f"[participants.{member.name}]"
+        yield (
+            str(member),
+            f"it has no datasets here, so it runs elsewhere; give {section} its address",
+        )
     for key, extra, module in _extras(project):
         if not find_spec(module):
             yield key, str(missing_extra(extra))
@@ -27,6 +33,23 @@ def _peers(project: Project) -> set[str]:
     for study in project.studies.values():
         roles += [project.role(Kind.COORDINATOR), *map(project.participant, study.members)]
     return {r.organisation for r in roles} - {r.organisation for r in project.local_roles}
+
+
+def _unplaced(project: Project) -> list[Role]:
+    """The members that a role here must call, and that neither the file nor an NRF can locate."""
+    if project.nrf.address or project.nrf.listen:
+        return []
+    coordinator, called = project.role(Kind.COORDINATOR), set[str]()
+    for study in project.studies.values():
+        is_member = any(project.is_local(project.participant(name)) for name in study.members)
+        # In a horizontal study, only trees have the members call each other.
+        is_direct = study.kind == "vertical" or study.model == "trees"
+        if project.is_local(coordinator) or (is_member and is_direct):
+            called.update(study.members)
+    members = map(project.participant, sorted(called))
+    return [
+        each for each in members if not (project.is_local(each) or project.section(each).address)
+    ]
 
 
 def _extras(project: Project) -> Iterator[tuple[str, str, str]]:

@@ -254,7 +254,8 @@ def test_an_ipv6_address_is_known_by_its_prefix(joined, capsys):
 
 
 def test_check_wants_the_ca_of_each_peer(joined):
-    edit(joined, "[studies", '[participants.bank]\norganisation = "bank"\n[studies')
+    bank = '[participants.bank]\norganisation = "bank"\naddress = "https://127.0.0.1:1"\n'
+    edit(joined, "[studies", f"{bank}[studies")
     edit(joined, '"shop.d"', '"bank.d"')
     with pytest.raises(InputError, match=r"1 problem:\s+organisation bank: .*`nwfed trust add`"):
         check(config=joined)
