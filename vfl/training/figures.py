@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fl_metrics.model.card import Metrics, Step
 
 NOISE_ROWS = 3  # The standard deviation.
+_PRECISION_ROWS = 20  # Over fewer predictions of a class, the noise would drown its precision.
 _SYSTEM = random.SystemRandom()
 
 
@@ -31,8 +32,10 @@ def publish(history: Sequence[Step], source: random.Random = _SYSTEM) -> list[St
     ]
 
 
-def blur(metrics: Metrics, source: random.Random = _SYSTEM) -> Metrics:
-    return _Noise(source).apply(metrics, is_final=True)
+def blur(metrics: Metrics, beside: Step, source: random.Random = _SYSTEM) -> Metrics:
+    """For another model on the rows of that published step, whose number is given only once."""
+    rows = (beside.holdout or beside.training).rows
+    return _Noise(source).apply(metrics, is_final=True).model_copy(update={"rows": rows})
 
 
 def round_shares(shares: Sequence[float]) -> list[float]:
@@ -62,6 +65,8 @@ class _Noise:
 
         confusion = np.array(exact.confusion or [[exact.rows]])
         row, rare_row = 1 / exact.rows, _weight(confusion.sum(1))
+        predicted_row = _weight(confusion.sum(0))
+        has_precision = 1 / predicted_row + self._shared["predictions"] >= _PRECISION_ROWS
         is_regression = exact.rmse is not None
         loss = scaled("loss", exact.loss, 3 * row)
         unexplained = scaled("r2", None if exact.r2 is None else 1 - exact.r2, 3 * row)
@@ -70,7 +75,7 @@ class _Noise:
             accuracy=share("accuracy", row),
             loss=loss,
             auc=share("auc", rare_row / 2),
-            precision=share("precision", _weight(confusion.sum(0))),
+            precision=share("precision", predicted_row) if has_precision else None,
             recall=share("recall", rare_row),
             f1=share("f1", rare_row),
             mae=scaled("mae", exact.mae, row),

@@ -82,13 +82,14 @@ def _outcome(agreement: Agreement, trained: Trained) -> Outcome:
     report, head, label = trained.report, trained.forest.head, agreement.alignment.label
     assert report and head and label
     shares = figures.round_shares(report.gain_shares)
+    history = figures.publish(report.history)
     return Outcome(
         task="classification" if head.objective.classes else "regression",
         label=label,
         classes=head.objective.classes,
         tolerance=head.objective.tolerance,
-        history=figures.publish(report.history),
-        alone=report.alone and figures.blur(report.alone),
+        history=history,
+        alone=report.alone and figures.blur(report.alone, history[-1]),
         gain_shares=dict(zip(agreement.plan.parties, shares, strict=True)),
         encryption=SCHEME,
         resumed=trained.resumed,

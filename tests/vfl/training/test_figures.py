@@ -59,8 +59,23 @@ def test_two_runs_that_differ_by_one_subscriber_do_not_give_its_label(measure):
 
 def test_published_figures_stay_close_and_hold_no_counts():
     exact = classes(1)
-    published = figures.blur(exact, random.Random(0))
+    [step] = figures.publish([Step(number=1, training=exact)], random.Random(0))
+    published = step.training
     assert (published.confusion, published.rows % 10) == (None, 0)
     assert published.rows == pytest.approx(exact.rows, abs=20)
-    for figure in "accuracy", "auc", "loss", "f1":
+    for figure in "accuracy", "auc", "loss", "f1", "precision":
         assert 0 < abs(getattr(published, figure) - getattr(exact, figure)) < 0.03
+
+
+def test_two_models_on_the_same_rows_show_the_same_number_of_them():
+    source, exact = random.Random(0), classes(1).model_copy(update={"rows": 1005})
+    for _ in range(20):
+        [step] = figures.publish([Step(number=1, training=values(1), holdout=exact)], source)
+        assert figures.blur(exact, step, source).rows == step.holdout.rows
+
+
+def test_a_precision_that_would_be_all_noise_is_left_out():
+    odds = np.r_[0.9, np.full(ROWS - 1, 0.1)]
+    exact = tally_classes(np.arange(ROWS) % 3 == 0, np.column_stack([1 - odds, odds])).metrics()
+    [step] = figures.publish([Step(number=1, training=exact)], random.Random(0))
+    assert (exact.precision, step.training.precision) == (1, None)
