@@ -79,7 +79,7 @@ class Project:
         values = self._run("predict", study, dataset=dataset, model_version=model_version)
         return Prediction.model_validate(values)
 
-    def export(self, study: str, *, participant: str) -> pl.DataFrame:
+    def export(self, study: str, *, participant: str | None = None) -> pl.DataFrame:
         """A local participant's aligned rows, under their pseudonyms and in the common order."""
         with self._loaded() as project:
             return aligned_rows(project, study, participant)[0]

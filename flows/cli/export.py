@@ -11,7 +11,7 @@ from flows.cli.options import DEFAULT_CONFIG, ConfigOption, load
 def export(
     study: str,
     *,
-    participant: str,
+    participant: str | None = None,
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -22,7 +22,7 @@ def export(
     study
         A vertical study that has been aligned.
     participant
-        A member of the study whose data is on this machine.
+        A member of the study whose data is on this machine. Needed if there are several.
     output
         The file to write, ending in .csv or .parquet.
     """

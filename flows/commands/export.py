@@ -8,13 +8,13 @@ from flows.services.supervisor import running
 from infra.config.project import Project
 from infra.node import Node
 from infra.roles import Kind
-from vfl.alignment.export import check_participant, current_rows
+from vfl.alignment.export import current_rows, local_member
 from vfl.alignment.store import Alignments
 
 
-def aligned_rows(project: Project, study: str, participant: str) -> tuple[pl.DataFrame, int]:
+def aligned_rows(project: Project, study: str, member: str | None) -> tuple[pl.DataFrame, int]:
     """The rows, and the number left out because their subscribers were erased since."""
-    check_participant(project, study, participant)
+    participant = local_member(project, study, member)
     with closing(Node(project, project.participant(participant))) as node:
         alignments = Alignments(node.folder, study)
         deciders = [*map(project.participant, {*alignments.undecided(participant).values()})]

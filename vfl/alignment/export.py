@@ -15,12 +15,19 @@ from infra.storage.files import replacing
 from vfl.alignment.commit import current_alignment
 
 
-def check_participant(project: Project, study: str, participant: str) -> None:
+def local_member(project: Project, study: str, participant: str | None) -> str:
+    """The one that is named, or else the study's only member on this machine."""
     members = project.vertical(study).members
+    if participant is None:
+        local = [name for name in members if not project.participants[name].is_remote]
+        if len(local) > 1:
+            raise InputError(f"say whose rows, with --participant: {' or '.join(local)}")
+        participant = next(iter(local or members))
     if participant not in members:
         raise InputError(f"{participant} is not in study {study}; {suggest(participant, members)}")
     if project.participants[participant].is_remote:
         raise InputError(f"the rows of {participant} are not on this machine; export them there")
+    return participant
 
 
 def check_target(project: Project, path: Path) -> None:

@@ -15,7 +15,7 @@ from infra.errors import InputError
 from tests.vfl.alignment.world import CONFIG, config
 from tests.vfl.psi.parties import configuration
 from vfl.alignment.causes import too_few_common
-from vfl.alignment.export import check_participant, check_target
+from vfl.alignment.export import check_target, local_member
 from vfl.alignment.preflight.check import check
 from vfl.alignment.steps import PartyCounts
 
@@ -80,13 +80,19 @@ def test_a_study_that_cannot_be_aligned_is_refused_with_the_fix(tmp_path, text, 
         ("core", "days/aligned.csv", "would become"),
         ("shop", "out.xlsx", r"\.csv or \.parquet"),
         ("shops", "out.csv", "did you mean shop"),
+        (None, "out.csv", "--participant: core or shop"),
     ],
 )
 def test_an_export_is_refused_before_it_can_do_harm(tmp_path, participant, file, cause):
     loaded = project(tmp_path, CONFIG.replace("usage.csv", "days/*.csv") + LIVE)
     with pytest.raises(InputError, match=cause):
-        check_participant(loaded, "churn", participant)
+        local_member(loaded, "churn", participant)
         check_target(loaded, Path(tmp_path, file))
+
+
+def test_an_export_needs_no_name_where_one_member_is_local(tmp_path):
+    core = CONFIG[CONFIG.index("[participants.core.datasets") : CONFIG.index("#core")]
+    assert local_member(project(tmp_path, CONFIG.replace(core, "")), "churn", None) == "shop"
 
 
 def test_an_export_before_any_alignment_starts_no_vault(tmp_path):
