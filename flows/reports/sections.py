@@ -92,11 +92,12 @@ def model(entry: Entry | Experiment) -> list[Section]:
 
 def prediction(entry: Entry, summary: PredictionSummary) -> Section:
     holder = summary.label_holder
+    rest = "; the file marks the rest as not scored" if summary.unscored else ""
     return Section(
         "Prediction",
         f"Model {entry.model_id}, version {entry.version} scored {summary.scored:,} of "
-        f"{summary.rows:,} rows of {holder}.{summary.dataset}; the other {summary.unscored:,} are "
-        f"marked. The scores are at {holder} alone, until {summary.kept_until:%Y-%m-%d}, in "
+        f"{summary.rows:,} rows of {holder}.{summary.dataset}{rest}. The scores are at {holder} "
+        f"alone, until {summary.kept_until:%Y-%m-%d}, in "
         f".nwfed/participant-{holder}/{summary.file}",
     )
 
@@ -129,7 +130,7 @@ def _learning(card: ModelCard) -> Section:
     spread = {round(i * (len(steps) - 1) / (_STEPS_SHOWN - 1)) for i in range(_STEPS_SHOWN)}
     rows = [
         [
-            f"{s.number} (published)" if s.number == card.kept_step else str(s.number),
+            f"{s.number} (kept)" if s.number == card.kept_step else str(s.number),
             f"{s.training.accuracy:.2%}",
             f"{s.holdout.accuracy:.2%}" if s.holdout else "",
         ]

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from infra.config.base import (
     AT_LEAST,
@@ -112,6 +112,11 @@ class HorizontalStudy(Study):
             for key in ("rounds", "learning_rate", "depth", "bins", "min_leaf")
         }
         return TreeSettings(**keys, l2=max(_TREES.l2 if self.l2 is None else self.l2, 1e-9))
+
+    def objections(self, proposed: BaseModel) -> list[str]:
+        """Another model comes alone, since the defaults of other keys change with it."""
+        found = super().objections(proposed)
+        return [each for each in found if each.startswith("`model =")] or found
 
     @model_validator(mode="before")
     @classmethod

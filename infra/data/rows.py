@@ -96,7 +96,7 @@ class RowReader:
             self._features = features
             for name in misspelt(table, self._dataset):
                 with self._collecting():
-                    table.column(name)
+                    table.column(name, "correct or remove it under exclude or categories")
             return features
         known = set(map(fold, self._features.unlisted))
         if new := [name for name in features.unlisted if fold(name) not in known]:

@@ -14,6 +14,7 @@ from infra.data.parsing.cells import MISSING, first
 from infra.errors import InputError
 
 PLAIN = TableFormat()
+_NO_COLUMN = "check the header, or name the columns by position with columns = [...]"
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ class Table:
             return name
         return next((each for each in self.names if fold(each) == fold(name)), None)
 
-    def column(self, name: str) -> pl.Series:
+    def column(self, name: str, remedy: str = _NO_COLUMN) -> pl.Series:
         if (found := self.find(name)) is None:
             # Without a header the names are values, so only a near miss is shown.
             close = difflib.get_close_matches(fold(name), map(fold, self.names), 1, 0.7)
-            hint = f"did you mean {self.find(close[0])}?" if close else _NO_COLUMN
+            hint = f"did you mean {self.find(close[0])}?" if close else remedy
             raise InputError(f"{self.name} has no column {name!r}; {hint}")
         if file := self.lacking.get(fold(name)):
             raise InputError(
@@ -93,6 +94,3 @@ class Table:
     def where(self, position: int) -> str:
         _, file = self.files[bisect_right(self.files, position, key=lambda each: each[0]) - 1]
         return f"{file}, row {self.rows[position]}"
-
-
-_NO_COLUMN = "check the header, or name the columns by position with columns = [...]"

@@ -110,7 +110,7 @@ class Client:
                 failure = error
             except (httpx.TransportError, h2.exceptions.ProtocolError) as error:
                 repeatable = method in _IDEMPOTENT or _was_not_handled(error)
-                failure = failures.of_transport(self.peer, error, timeout)
+                failure = failures.of_transport(self.peer, url, error, timeout)
                 if isinstance(error, httpx.ConnectTimeout):
                     retry_seconds = max(retry_seconds, timeout)
                 self._address = None

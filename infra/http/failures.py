@@ -51,12 +51,12 @@ def of_answer(peer: str, response: httpx.Response) -> NwfedError:
     return error
 
 
-def of_transport(peer: str, error: Exception, timeout: float) -> UnreachableError:
+def of_transport(peer: str, url: httpx.URL, error: Exception, timeout: float) -> UnreachableError:
     kind = StalledError if isinstance(error, httpx.TimeoutException) else UnreachableError
-    return kind(f"{peer} {_describe(error, timeout)}")
+    return kind(f"{peer} {_describe(error, url.netloc.decode(), timeout)}")
 
 
-def _describe(error: Exception, timeout: float) -> str:
+def _describe(error: Exception, place: str, timeout: float) -> str:
     if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
         return f"did not answer within {timeout:g} s"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -67,7 +67,7 @@ def _describe(error: Exception, timeout: float) -> str:
             return f"has a certificate from the future: {clock()} is behind, or its own is wrong"
         return "is not who answers at its address; check the address and `nwfed trust list`"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return "cannot be reached; is it running?"
+        return f"cannot be reached at {place}; is it running, and is that port open?"
     if isinstance(error, h2.exceptions.ProtocolError):
         return "sent an answer that breaks HTTP/2"
     return (

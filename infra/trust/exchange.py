@@ -56,6 +56,8 @@ def add(project: Project, file: Path) -> str:
         role = trust.identify(certificates.pem(issued[0]))
         write_private(identity_file(project.state, role), content)
         lines.append(f"Installed the certificate of {role}; delete {file}, which holds its key.")
+    elif trust.can_issue(organisation):
+        lines.append("That is your own CA. Send this file to your partners, and add theirs.")
     else:
         lines.append("Compare that fingerprint with its owner over another channel.")
     return "\n".join(lines)

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from infra.config.base import NAME
 from infra.errors import ForbiddenError, InputError
-from infra.roles import Role
+from infra.roles import GUESTS, Role
 from infra.storage import checked, inventory
 from infra.storage.checked import DamagedError
 from infra.storage.files import locked, private_folder, write_private
@@ -86,6 +86,12 @@ class Trust:
         """A new key, its certificate and the CA's, as one PEM file."""
         authority = self.authority(role.organisation)
         if not self.can_issue(role.organisation):
+            if role.kind in GUESTS:
+                raise InputError(
+                    f"this is for the {role.kind}s of {role.organisation}, whose CA key is not on "
+                    f"this machine. If you are one, run `nwfed trust issue {role.kind} "
+                    f"{role.name}` where it is, and `nwfed trust add` here"
+                )
             raise InputError(
                 f"{role} needs a certificate from {role.organisation}, whose CA key is not on "
                 f"this machine; run `nwfed trust issue {role.kind} {role.name}` where it is, and "

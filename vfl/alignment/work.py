@@ -149,6 +149,7 @@ class Work:
 
     def _report(self, lines: list[str]) -> None:
         """For this organisation's eyes: column names do not go to the coordinator."""
-        _log.info("dataset %s: %s", self._name, "; ".join(lines))
+        if lines:
+            _log.info("dataset %s: %s", self._name, "; ".join(lines))
         path = self._node.folder / "reports" / f"{self._study}.{self._name}.txt"
         write_private(path, "".join(f"{line}\n" for line in lines).encode())

@@ -81,7 +81,7 @@ def test_a_models_page_says_what_was_published_and_on_which_rows():
     entry = Entry(card=card, model_id=1, version=1, published="2027-01-01T00:00:00Z")
     page = as_html("Training", "today", sections.model(entry))
 
-    for promise in ("throughput", "22 (published)", "lowest loss", "No rows were held out"):
+    for promise in ("throughput", "22 (kept)", "lowest loss", "No rows were held out"):
         assert promise in page
     assert "<td>13,561</td>" in page
     assert "e+0" not in "".join(cell for s in sections.model(entry) for r in s.table for cell in r)

@@ -39,6 +39,7 @@ def test_what_opens_no_more_is_accepted(own, proposed):
     [
         ({}, {"rounds": 61}),
         ({}, {"strategy": "fedavg"}),
+        ({}, {"model": "trees"}),
         ({}, {"l2": 0}),
         ({}, {"patience": 0}),
         ({}, {"holdout_by": "cell"}),

@@ -118,6 +118,8 @@ def test_public_data_needs_no_more_than_its_identifier(shared, pattern, column, 
 def test_a_misspelt_exclusion_lets_nothing_through():
     with pytest.raises(InputError, match="did you mean income"):
         rows({"income": [1]}, exclude=["incom"])
+    with pytest.raises(InputError, match="'email'; correct or remove it under exclude"):
+        rows({"income": [1]}, exclude=["email"])
 
 
 def test_locations_are_set_apart_in_one_form():

@@ -177,3 +177,11 @@ def test_an_address_is_recognised_in_any_spelling_and_in_no_disguise():
     assert is_at("https://mtlf.example/file", address)
     for url in ("http://mtlf.example/", "https://mtlf.example:1/", f"{address}@other.example/"):
         assert not is_at(url, address)
+
+
+def test_a_refused_connection_names_the_address_that_was_tried():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{unused.getsockname()[1]}"
+        with client_of(f"http://{place}") as client, pytest.raises(UnreachableError, match=place):
+            client.call("GET", "/", retry_seconds=0)

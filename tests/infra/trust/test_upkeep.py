@@ -17,6 +17,7 @@ from infra.node import Node
 from infra.roles import Kind, Role
 from infra.storage.checked import DamagedError
 from infra.trust import certificates
+from infra.trust.store import Trust
 from tests.cluster import Cluster, reissue
 
 CONFIG = """
@@ -95,6 +96,19 @@ def test_a_damaged_revocation_admits_nobody_and_is_mended(project, monkeypatch):
         follow(project, caught.value)
         with pytest.raises(ForbiddenError, match="revoked"):
             node.trust.identify(lab)
+
+
+def test_whoever_adds_their_own_ca_is_told_so(project, capsys):
+    command(project, "nwfed trust export -o ours.pem")
+    command(project, "nwfed trust add ours.pem")
+    assert "That is your own CA" in capsys.readouterr().out
+
+
+def test_a_partner_is_told_whose_administrators_a_command_is_for(project):
+    command(project, "nwfed trust export -o ours.pem")
+    (project.state / "trust/operator.key").unlink()
+    with pytest.raises(NwfedError, match="this is for the administrators of operator"):
+        Trust(project.state).issue(Role("operator", Kind.ADMINISTRATOR, "ann"), [])
 
 
 def test_a_partners_damaged_pin_is_mended_by_adding_it_again(project, tmp_path):
