@@ -5,6 +5,7 @@
     python -m benchmarks.align --size 1000000 --bytes              # between the organisations
     python -m benchmarks.align --size 20000000 --small 100000      # a small partner
     python -m benchmarks.align --size 5000000 --rows-each 40 --no-peer
+    python -m benchmarks.align --size 1000000 --dask --no-peer
 
 The vault holds a SUPI and a GPSI for each of `size` subscribers, imported beforehand. Parties are
 in turn the operator's, with all SUPIs, and outside partners with as many phone numbers, half of
@@ -20,15 +21,13 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.align_inputs import SMALL, Shape, write_project
-from benchmarks.measure import Measurement, measured, print_table
+from benchmarks.measure import Measurement, apart, measured, print_table
 from benchmarks.psi import peak_gb, secretflow
 from flows.services.process import is_ready
 from idm.client import VaultClient
@@ -153,6 +152,15 @@ def nwfed_up(folder: Path) -> Iterator[None]:
             up.terminate()
 
 
+@contextmanager
+def dask() -> Iterator[str]:
+    """One scheduler with two workers stands in for every party's own."""
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        yield cluster.scheduler_address
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -161,15 +169,14 @@ def main() -> None:
     parser.add_argument("--parties", type=int, nargs="+", default=[2])
     parser.add_argument("--small", type=int, help="a partner's customers")
     parser.add_argument("--rows-each", type=int, default=1)
-    for flag in ("--cold", "--mappings", "--bytes", "--no-peer"):
+    for flag in ("--cold", "--mappings", "--bytes", "--dask", "--no-peer"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
     shape = Shape(options.size, options.small or options.size, options.rows_each)
     parties, rows = options.parties, []
-    with TemporaryDirectory() as name:
+    with TemporaryDirectory() as name, dask() if options.dask else nullcontext("") as scheduler:
         folder, small, first = Path(name), f"small{max(parties)}", f"full{parties[0]}"
-        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # So that its memory is freed.
-            apart.submit(write_project, folder, shape, parties).result()
+        apart(write_project, folder, shape, parties, scheduler)
         if options.bytes:
             bytes_between_organisations(folder, first, shape)
             return

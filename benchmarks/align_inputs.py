@@ -25,7 +25,7 @@ class Shape:
 SMALL = Shape(1000, 1000)
 
 
-def write_project(folder: Path, shape: Shape, parties: list[int]) -> None:
+def write_project(folder: Path, shape: Shape, parties: list[int], dask: str) -> None:
     """With a study `fullN` for each number of parties, and `smallN` for the largest."""
     seed, size = secrets.randbelow(10**9), shape.subscribers
 
@@ -49,6 +49,7 @@ def write_project(folder: Path, shape: Shape, parties: list[int]) -> None:
             (f"p{n}", "phone", "gpsi") if n % 2 else ("operator", "imsi", "supi")
         )
         lines.append(f'[participants.p{n}]\norganisation = "{organisation}"')
+        lines += [f'dask = "{dask}"'] if dask else []
         for name in ("full", "small"):
             keys = f'path = "{name}-{column}.csv", id = {{ column = "{column}", type = "{kind}" }}'
             if (name, column) == ("full", "imsi") and shape.rows_each > 1:

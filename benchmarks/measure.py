@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
@@ -49,6 +51,12 @@ def measured() -> Iterator[Measurement]:
         sampler.join()
         sample(after)
         result.cpu_seconds = sum(cpu - before.get(pid, 0) for pid, cpu in after.items())
+
+
+def apart(work, *arguments):
+    """In a process of its own, so that peak memory is that of this work."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

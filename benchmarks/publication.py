@@ -23,6 +23,7 @@ from fl_metrics.anlf.client import AnlfClient
 from fl_metrics.anlf.records import PREDICTIONS
 from fl_metrics.mtlf.client import MtlfClient
 from fl_metrics.mtlf.messages import PROVISION
+from fl_metrics.scoring import Scorer
 from flows.services.supervisor import running
 from infra.config.project import load
 from infra.node import Node
@@ -77,6 +78,10 @@ def measure(folder: Path, peer: Peer, subscribers: int, rows: int) -> Iterator[l
             ]
         assert [int(p) for a in answers for p in a.json()["predictions"]] == truth.tolist()
         yield _row(f"Predict rows of {len(COLUMNS)} columns, {BATCH:,} a request", rows, cost)
+
+        with measured() as cost:
+            assert Scorer(exact).predict(frame).height == rows
+        yield _row("Predict them with `Scorer`", rows, cost)
 
         ask = partial(lab.sbi(anlf).call, "GET", ANALYTICS)
         with measured() as cost:

@@ -8,15 +8,13 @@ import gzip
 import secrets
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.measure import Measurement, measured, print_table
+from benchmarks.measure import Measurement, apart, measured, print_table
 from infra.config.dataset import Dataset, IdSpelling
 from infra.data.dataset import load
 from infra.data.identifiers import normalise
@@ -52,15 +50,18 @@ def _numbers(size: int) -> pl.DataFrame:
     return pl.DataFrame({"n": numbers, "hex": hexadecimal(numbers, 8)})
 
 
-def _write(path: Path, size: int) -> None:
-    rows = _numbers(size).select(
+def five_columns(size: int) -> pl.DataFrame:
+    return _numbers(size).select(
         imsi="00101" + _TEN_DIGITS,
         ts=pl.from_epoch(1_772_000_000 + N % 2_000_000),
         rsrp=-60 - N % 61,
         megabytes=N % 99_991 / 100,
         churn=pl.when(N % 4 == 0).then(pl.lit("Yes")).otherwise(pl.lit("No")),
     )
-    FORMATS[path.name](rows, path)
+
+
+def _write(path: Path, size: int) -> None:
+    FORMATS[path.name](five_columns(size), path)
 
 
 def _load(path: Path, size: int, only_ids: bool = False) -> Measurement:
@@ -103,12 +104,6 @@ def _normalise(name: str, size: int) -> Measurement:
     return cost
 
 
-def _apart(work, *arguments):
-    """In a process of its own, so that peak memory is that of this work."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
-
-
 def _row(name: str, size: int, small: Measurement, large: Measurement) -> list[object]:
     return [name, 10 * size, small.seconds, large.seconds, large.cpu_seconds, large.peak_gb]
 
@@ -122,9 +117,9 @@ def _files(size: int) -> Iterator[list[object]]:
         costs: dict[str, list[Measurement]] = {remark: [] for remark in readers}
         for count in (rows, 10 * rows):
             with tempfile.TemporaryDirectory() as folder:
-                _apart(_write, path := Path(folder, name), count)
+                apart(_write, path := Path(folder, name), count)
                 for remark, reader in readers.items():
-                    costs[remark].append(_apart(reader, path, count))
+                    costs[remark].append(apart(reader, path, count))
         title = "csv, decimal commas" if name == "comma.csv" else name.removeprefix("a.")
         for remark, each in costs.items():
             yield _row(title + remark, rows, *each)
@@ -139,7 +134,7 @@ def main() -> None:
     print_table(
         ["Identifier", *figures],
         (
-            _row(name, size, *(_apart(_normalise, name, count) for count in (size, 10 * size)))
+            _row(name, size, *(apart(_normalise, name, count) for count in (size, 10 * size)))
             for name in SPELLINGS
         ),
     )

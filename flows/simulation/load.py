@@ -10,15 +10,14 @@ from numpy.random import Generator
 
 _FIRST_MONDAY = datetime(2026, 3, 2, tzinfo=UTC)
 _HOURS = np.arange(21 * 24)
-_CELLS = 3  # In a region.
 
 
-def write_load(folder: Path, chance: Generator) -> None:
+def write_load(folder: Path, chance: Generator, cells: int = 3) -> None:
     for region in ("north", "south", "west"):
-        cells = (_cell(f"{region}-{number}", chance) for number in range(_CELLS))
-        pl.concat(cells).write_csv(folder / f"regions/{region}_cells.csv")
+        series = (_cell(f"{region}-{number}", chance) for number in range(cells))
+        pl.concat(series).write_csv(folder / f"regions/{region}_cells.csv")
     # NF_LOAD is about network functions, so the live rows name the UPF at each cell's site.
-    upfs = [str(uuid.UUID(bytes=chance.bytes(16), version=4)) for _ in range(_CELLS)]
+    upfs = [str(uuid.UUID(bytes=chance.bytes(16), version=4)) for _ in range(cells)]
     live = (_cell(f"east-{n}", chance).with_columns(upf=pl.lit(upf)) for n, upf in enumerate(upfs))
     pl.concat(live).write_csv(folder / "cells.csv")
 

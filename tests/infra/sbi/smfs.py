@@ -74,9 +74,9 @@ def open5gs_smf(call):
 class Open5gsInfo(Peer):
     """src/amf/ue-info.c and src/smf/pdu-info.c. `attached` maps a person to their last octet."""
 
-    def __init__(self, supi):
+    def __init__(self, supi, ipv4="10.45.0.{}".format):
         super().__init__(self.respond)
-        self.supi, self.attached = supi, {}
+        self.supi, self.ipv4, self.attached = supi, ipv4, {}
 
     def respond(self, call):
         assert call.http_version == "1.1"
@@ -98,7 +98,7 @@ class Open5gsInfo(Peer):
         }
 
     def _pdu(self, person, octet):
-        addresses = {"ipv4": f"10.45.0.{octet}", "ipv6": f"2001:db8:cafe:{octet}::{octet}"}
+        addresses = {"ipv4": self.ipv4(octet), "ipv6": f"2001:db8:cafe:{octet}::{octet}"}
         return {"supi": self.supi(person), "pdu": [{"psi": 1, "dnn": "internet", **addresses}]}
 
 
