@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import cast
 
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import actions, objects, responses
 from prefect.client.schemas.objects import FlowRun
@@ -23,7 +23,6 @@ from flows.reports.page import templates
 from flows.runtime.context import listener
 from flows.runtime.events import Event, Request
 from infra.config.project import Project
-from infra.errors import NwfedError
 
 # None of these may compute when imported: a forked process lacks the threads of Polars' pool.
 _PRELOADED = (
@@ -48,7 +47,8 @@ def preload() -> None:
             schema.model_rebuild(raise_errors=False)
 
 
-def execute(project: Project, request: Request, tell: Callable[[Event], None]) -> None:
+def execute(project: Project, request: Request, tell: Callable[[Event], None]) -> State | None:
+    """The run's final state, or None if Prefect did not start it or it is paused."""
     if project.coordinator.prefect_url:
         settings.require_server()
     listener.set(tell)
@@ -58,16 +58,18 @@ def execute(project: Project, request: Request, tell: Callable[[Event], None]) -
             flow = FLOWS[client.read_flow(run.flow_id).name]
         else:
             run, flow = _create(client, project, request), FLOWS[request.flow]
-        state: Any = None
+        state: State | None = None
+        is_paused = False
         try:
-            with suppress(Abort, Pause):
-                state = run_flow(flow, flow_run=run, return_type="state")
+            with suppress(Abort):
+                state = cast(State, run_flow(flow, flow_run=run, return_type="state"))
+        except Pause:
+            is_paused = True  # It may be running again already, in another process.
         finally:
-            if not (state and state.is_final()):
+            if not (is_paused or (state and state.is_final())):
                 liveness.conclude(client, run.id)
             liveness.mark_ended(project, run.id)
-        # This counts only if the flow has told no end of its own, as with a wrong parameter.
-        raise NwfedError(state.message if state else "Prefect did not start the run")
+    return state
 
 
 def flush() -> None:

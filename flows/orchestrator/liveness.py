@@ -4,6 +4,7 @@ Prefect leaves a run Running for good when its runner dies with it, or when it h
 process holds a lock while it lives, and a Running run whose lock nobody holds has crashed.
 """
 
+import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import UUID
@@ -23,24 +24,29 @@ def _folder(project: Project) -> Path:
     return project.state / "coordinator" / "running"
 
 
+def _own_lock(project: Project, run_id: UUID | str) -> Path:
+    """A resumed run may start in another process before this one has ended."""
+    return _folder(project) / f"{run_id}.{os.getpid()}.run"
+
+
 def mark_alive(project: Project, run_id: str) -> None:
     # Locked before it gets the name that `conclude_abandoned` looks for.
-    draft = _folder(project) / f"{run_id}.new"
-    _until_exit.enter_context(locked(draft))
-    draft.replace(draft.with_suffix(".run"))
+    lock = _own_lock(project, run_id)
+    _until_exit.enter_context(locked(draft := lock.with_suffix(".new")))
+    draft.replace(lock)
 
 
 def conclude_abandoned(project: Project) -> None:
     for path in _folder(project).glob("*.run"):
         if not is_locked(path):
             with get_client(sync_client=True) as client:
-                conclude(client, UUID(path.stem))
+                conclude(client, UUID(path.name.partition(".")[0]))
             path.unlink(missing_ok=True)
 
 
 def mark_ended(project: Project, run_id: UUID) -> None:
     """Prefect has the run's last state, so nobody need ask for it."""
-    (_folder(project) / f"{run_id}.run").unlink(missing_ok=True)
+    _own_lock(project, run_id).unlink(missing_ok=True)
 
 
 def conclude(client: SyncPrefectClient, run_id: UUID) -> None:

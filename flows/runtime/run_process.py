@@ -17,6 +17,7 @@ from flows.runtime.events import Event, Failure, Request
 from flows.runtime.launch import socket_path
 from flows.services.process import STOP_SECONDS
 from infra.config.project import Project, load
+from infra.errors import NwfedError
 from infra.runtime.threads import in_background
 
 
@@ -68,7 +69,9 @@ def _answer(project: Project, connection: socket.socket) -> None:
 
     loading.end()
     try:
-        execution.execute(project, request, tell)
+        state = execution.execute(project, request, tell)
+        if not last:  # The flow's own code never ran, as with a wrong parameter.
+            raise NwfedError((state and state.message) or "Prefect did not start the run")
     except Exception as error:  # noqa: BLE001 - Its text could quote anything.
         last.append(Event(failure=Failure.of(error)))
     finally:

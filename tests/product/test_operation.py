@@ -110,7 +110,7 @@ def test_a_second_run_of_a_study_waits_and_a_killed_one_ends_as_crashed(up):
         first.kill()
         first.communicate()
 
-    assert up.ending(lock.stem) == "CRASHED"
+    assert up.ending(lock.name.partition(".")[0]) == "CRASHED"
     assert up.ending(second) == "COMPLETED"
 
 
@@ -120,16 +120,16 @@ def test_cancelling_a_run_of_the_command_line_in_the_ui_stops_the_participants(u
         command = launch(up.folder, "run", "train", "churn")
         assert any("Growing" in line for line in command.stderr)
         (lock,) = filter(is_locked, (up.folder / ".nwfed/coordinator/running").iterdir())
-        choose(up, page, lock.stem, "Cancel")
+        choose(up, page, run_id := lock.name.partition(".")[0], "Cancel")
         _, errors = command.communicate(timeout=60)
         until(
             lambda: any(
-                line["run_id"] == lock.stem and "job stopped" in line["message"]
+                line["run_id"] == run_id and "job stopped" in line["message"]
                 for line in log_of(up, "participant-shop")
             ),
             seconds=20,  # An unwatched job would end by itself only after minutes.
         )
-    assert (command.returncode, up.state(lock.stem)) == (1, "CANCELLED")
+    assert (command.returncode, up.state(run_id)) == (1, "CANCELLED")
     assert errors.endswith("nwfed: the run was cancelled\n")
 
 
@@ -155,6 +155,26 @@ def test_pause_stops_the_work_and_resume_continues_it(up, browser):
         assert up.ending(run_id) == "COMPLETED"
         until(lambda: said("Resumed after"))
     assert up.api("GET", f"/flow_runs/{run_id}")["name"] == "my own name"
+
+
+def test_a_run_that_is_resumed_before_its_process_noticed_the_pause_goes_on(up):
+    running = up.folder / ".nwfed/coordinator/running"
+
+    def enter(state):
+        up.api("POST", f"/flow_runs/{run_id}/set_state", {"state": state, "force": True})
+
+    with edited(up, "rounds = 4 ", "rounds = 12\npatience = 12 "):
+        command = launch(up.folder, "run", "train", "churn")
+        assert any("Growing" in line for line in command.stderr)
+        (lock,) = filter(is_locked, running.iterdir())
+        run_id, pid, _ = lock.name.split(".")
+        os.kill(int(pid), signal.SIGSTOP)
+        enter({"type": "PAUSED"})
+        enter({"type": "SCHEDULED", "state_details": {"scheduled_time": "2020-01-01T00:00:00Z"}})
+        until(lambda: len(list(running.glob("*.run"))) == 2)
+        os.kill(int(pid), signal.SIGCONT)
+        assert "Paused" in command.communicate(timeout=60)[1]
+        assert up.ending(run_id) == "COMPLETED"
 
 
 def test_a_log_closes_with_the_result_or_says_the_cause_once(up):
