@@ -1,7 +1,7 @@
 """The one reader: files, queries and pushed batches as a Table, whole or in pieces."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -13,7 +13,7 @@ from infra.data import limits
 from infra.data.formats.files import Frame, frames_in, frames_of
 from infra.data.formats.header import ROW, Request, tidy
 from infra.data.parsing.cells import as_text
-from infra.data.sources import Part, parts
+from infra.data.sources import Part, parts, prefetched
 from infra.data.table import PLAIN, Table
 from infra.errors import InputError
 
@@ -91,9 +91,9 @@ def _pieces(found: list[Part], request: Request) -> Iterator[Table]:
         yield joined()
 
 
-def _frames(found: Iterable[Part], request: Request) -> Iterator[Frame]:
+def _frames(found: list[Part], request: Request) -> Iterator[Frame]:
     total = 0
-    for part in found:
+    for part in prefetched(found):
         for frame in frames_of(part, replace(request, name=part.name)):
             if not frame.rows.width:
                 continue

@@ -8,9 +8,9 @@ from infra.config.table import Location, Sql
 from infra.data.parsing.cells import as_text
 from infra.data.sources import sql
 from infra.data.sources.folders import files
-from infra.data.sources.part import Part
+from infra.data.sources.part import Part, prefetched
 
-__all__ = ["Part", "fingerprint", "parts"]
+__all__ = ["Part", "fingerprint", "parts", "prefetched"]
 
 
 def parts(location: Location | Part) -> list[Part]:

@@ -29,9 +29,9 @@ def files(pattern: Path | str) -> list[Part]:
     if (
         isinstance(pattern, str)
         and not re.search(r"[*?]", pattern)
-        and (tag := s3.version(pattern))
+        and (listed := s3.find(pattern))
     ):
-        return [Part(pattern, tag)]
+        return [Part(pattern, *listed)]
 
     @cache
     def is_current(table: str) -> delta.Test:
@@ -71,8 +71,8 @@ def _below(root: Path | str, glob: str) -> dict[str, Part]:
         paths = (path for path in sorted(root.glob(glob)) if path.is_file())
         return {path.relative_to(root).as_posix(): _local_part(path) for path in paths}
     return {
-        name: Part(f"{root}/{name}", version)
-        for name, version in sorted(s3.objects(root).items())
+        name: Part(f"{root}/{name}", *listed)
+        for name, listed in sorted(s3.objects(root).items())
         if _matches(name.split("/"), glob.split("/"))
     }
 

@@ -1,6 +1,8 @@
 """One file of a table, or the query that gives all of it."""
 
-from dataclasses import dataclass, field
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,12 +10,18 @@ import polars as pl
 
 from infra.config.table import Location
 from infra.data.sources import s3
+from infra.runtime.threads import ThreadPool
+
+_SMALL_BYTES = 2**23
+_DOWNLOADS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Part:
     location: Location
     version: str | None  # Changes with the content. A query has none.
+    remote_bytes: int = 0  # The size of an object in S3.
+    content: bytes | None = field(default=None, repr=False)  # Once it has been downloaded.
     partitions: dict[str, str | None] = field(default_factory=dict, repr=False)
 
     @property
@@ -25,13 +33,27 @@ class Part:
         return self.location if isinstance(self.location, Path) else None
 
     def open(self) -> BinaryIO:
+        if self.content:
+            return io.BytesIO(self.content)
         return self.path.open("rb") if self.path else s3.reader(self.name)
 
     def scan_parquet(self) -> pl.LazyFrame:
         return pl.scan_parquet(
-            self.name,
+            self.content or self.name,
             glob=False,
             hive_partitioning=False,
             storage_options=None if self.path else s3.options(self.name),
             credential_provider=None,
         )
+
+
+def prefetched(parts: Sequence[Part]) -> Iterator[Part]:
+    """Small objects come whole and several at a time, since each request waits for the store."""
+
+    def downloaded(part: Part) -> Part:
+        is_small = 0 < part.remote_bytes <= _SMALL_BYTES
+        return replace(part, content=s3.download(part.name)) if is_small else part
+
+    with ThreadPool(_DOWNLOADS_AT_ONCE) as pool:
+        for start in range(0, len(parts), _DOWNLOADS_AT_ONCE):
+            yield from pool.map(downloaded, parts[start : start + _DOWNLOADS_AT_ONCE])

@@ -9,7 +9,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, BinaryIO
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from infra.errors import InputError
 
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from obstore.store import S3Store
 
 _BUFFER_BYTES = 2**20
+
+
+class Listed(NamedTuple):
+    version: str
+    size: int
 
 
 def options(url: str) -> dict[str, Any]:
@@ -35,18 +41,23 @@ def options(url: str) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value}
 
 
-def version(url: str) -> str | None:
-    """Of the object with exactly that name, if there is one."""
+def find(url: str) -> Listed | None:
+    """The object with exactly that name, if there is one."""
     with _store(url) as (store, key), suppress(FileNotFoundError):
-        return _version(store.head(key)) if key and not url.endswith("/") else None
+        return _listed(store.head(key)) if key and not url.endswith("/") else None
     return None
 
 
-def objects(folder: str) -> dict[str, str]:
-    """The version of each object below it, by the rest of its name."""
+def objects(folder: str) -> dict[str, Listed]:
+    """Each object below it, by the rest of its name."""
     with _store(folder) as (store, key):
         found = store.list(key or None).collect()
-    return {each["path"][len(key) :].lstrip("/"): _version(each) for each in found if each["size"]}
+    return {each["path"][len(key) :].lstrip("/"): _listed(each) for each in found if each["size"]}
+
+
+def download(url: str) -> bytes:
+    with _store(url) as (store, key):
+        return bytes(store.get(key).bytes())
 
 
 def reader(url: str) -> BinaryIO:
@@ -82,23 +93,25 @@ class _Object(io.RawIOBase):
         return end - start
 
 
-def _version(meta: Any) -> str:
-    return f"{meta['size']} {meta['e_tag']} {meta['last_modified']}"
+def _listed(meta: Any) -> Listed:
+    return Listed(f"{meta['size']} {meta['e_tag']} {meta['last_modified']}", meta["size"])
 
 
 @contextmanager
 def _store(url: str) -> Iterator[tuple["S3Store", str]]:
-    from obstore.store import S3Store
-
     bucket, _, key = url.removeprefix("s3://").partition("/")
     settings = options(url)
-    client: Any = {"allow_http": bool(settings.pop("aws_allow_http", None))}
-    retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
     with _translated(url):
-        yield (
-            S3Store(bucket, client_options=client, retry_config=retries, **settings),
-            key.strip("/"),
-        )
+        yield _client(bucket, **settings), key.strip("/")
+
+
+@lru_cache(maxsize=8)  # It keeps its connections.
+def _client(bucket: str, aws_allow_http: str = "", **settings: Any) -> "S3Store":
+    from obstore.store import S3Store
+
+    client: Any = {"allow_http": bool(aws_allow_http)}
+    retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+    return S3Store(bucket, client_options=client, retry_config=retries, **settings)
 
 
 @contextmanager

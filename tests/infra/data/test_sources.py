@@ -38,10 +38,16 @@ def commit(*actions):
     return "\n".join(json.dumps({verb: {"path": path}}) for verb, path in actions).encode()
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
-def place(request, tmp_path):
+ON_S3 = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("small objects", "large objects")]
+
+
+@pytest.fixture(params=["folder", *ON_S3])
+def place(request, tmp_path, monkeypatch):
     """Stores files, and gives the path of their folder as a user would write it."""
-    lake, prefix = request.param == "s3" and request.getfixturevalue("lake"), secrets.token_hex(4)
+    lake = request.param != "folder" and request.getfixturevalue("lake")
+    prefix = secrets.token_hex(4)
+    if request.param == "large objects":
+        monkeypatch.setattr("infra.data.sources.part._SMALL_BYTES", 0)
 
     def store(files):
         for name, content in files.items():
