@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
@@ -32,7 +32,8 @@ from infra.storage.writers import Writers, state_of
 
 _BATCH_ROWS = 2_000_000
 _RETENTION_SECONDS = 60
-_Listed = tuple[BindingsFile, Part, str]  # The last is its name, which outlasts a move.
+# The entries that read one file, such as two sheets, by the fingerprint of its present state.
+_Entries = dict[str, tuple[BindingsFile, Part]]
 
 
 @dataclass
@@ -118,11 +119,12 @@ def refresh(vault: Vault, call: Call, *, replace: bool = False) -> Imported:
         with snapshot(vault.store.engine) as connection:
             imported = set(connection.scalars(select(schema.imports)))
         listed = _listed(vault.node.project)
-        for batch in _batches(listed[each] for each in listed if each not in imported):
+        due = {name: entries for name, entries in listed.items() if entries.keys() - imported}
+        for batch in _batches(due):
             total += Imported(unfinished=len(batch.unfinished))
             if batch.frames:
                 total += import_batch(vault, call, batch, replace=replace)
-        _forget(vault, imported - listed.keys())
+        _forget(vault, imported.difference(*listed.values()))
         if replace:
             with vault.store.transaction(call) as tx:
                 tx.result.counts = {"withdrawn": provenance.withdraw_dropped(tx.registry)}
@@ -146,6 +148,7 @@ def import_batch(vault: Vault, call: Call, batch: BindingsImport, *, replace: bo
         # After linking: a row that ended long ago may still close a binding that is open.
         counts.too_old = _expire(vault, tx)
         for fingerprint in batch.fingerprints:
+            tx.connection.execute(delete(schema.imports).filter_by(fingerprint=fingerprint))
             tx.connection.execute(insert(schema.imports), {"fingerprint": fingerprint})
         tx.result.counts = counts.model_dump(exclude_defaults=True)
     return counts
@@ -173,21 +176,23 @@ def _expire(vault: Vault, tx: Transaction) -> int:
     return count
 
 
-def _listed(project: Project) -> dict[str, _Listed]:
-    """By the fingerprint of each file's present state."""
-    listed: dict[str, _Listed] = {}
+def _listed(project: Project) -> dict[str, _Entries]:
+    """By a name that outlasts a move of the project."""
+    listed: dict[str, _Entries] = {}
     for entry in project.idm.bindings:
         for file, part in each_file(entry):
             name = os.path.relpath(part.path, project.path.parent) if part.path else part.name
             name += f" {file.sql.query}" if file.sql else ""
-            listed.setdefault(_fingerprint(file, part), (file, part, name))
+            listed.setdefault(name, {})[_fingerprint(file, part)] = file, part
     return listed
 
 
-def _batches(files: Iterable[_Listed]) -> Iterator[BindingsImport]:
+def _batches(files: dict[str, _Entries]) -> Iterator[BindingsImport]:
+    """A file's entries are imported together, or each would seem to correct the others."""
     batch, writers = BindingsImport(), Writers()
-    for file, part, name in files:
-        batch.add_listed(file, part, name, writers)
+    for name, entries in files.items():
+        for file, part in entries.values():
+            batch.add_listed(file, part, name, writers)
         if sum(frame.height for frame in batch.frames) >= _BATCH_ROWS:
             yield batch
             batch = BindingsImport()

@@ -118,3 +118,14 @@ def test_an_open_end_that_was_stored_as_a_unix_time_is_mended_by_importing_again
     lite.load(f"supi,gpsi,valid_to\n{SUPI_A},{PHONE},99991231\n{SUPI_B},{SECOND_PHONE},99991231")
     lite.restart()
     assert lite.look("gpsi", PHONE, SECOND_PHONE) == [*lite.look("supi", SUPI_A), "expired"]
+
+
+def test_a_second_entry_for_one_file_does_not_correct_the_first(lite, write):
+    entry = """{ path = "listed.csv", filter = "ignore = 'KIND'" }"""
+    mobile, fixed = (entry.replace("KIND", kind) for kind in ("mobile", "fixed"))
+    lite.configure(f"bindings = [{mobile}]")
+    write(f"supi,gpsi,ignore\n{SUPI_A},{PHONE},mobile\n{SUPI_A},{SECOND_PHONE},fixed\n")
+    lite.configure(f"bindings = [{mobile}, {fixed}]")
+    assert lite.admin.refresh_bindings().withdrawn == 0
+    assert lite.look("gpsi", PHONE, SECOND_PHONE) == 2 * lite.look("supi", SUPI_A)
+    assert lite.admin.refresh_bindings() == Imported()
