@@ -74,7 +74,7 @@ def test_choosing_a_model_from_python_and_from_the_command(tmp_path):
         with pytest.raises(api.InputError, match="no published model"):
             project.export_model("speed", tmp_path / "none.onnx")
         with pytest.raises(api.NwfedError, match="allows at most 5"):
-            project.train("speed", rounds=6)
+            project.train("speed", rounds=np.int64(6))
         assert run(tmp_path, "train", "speed", "--set", "rounds=2")["experiment"] == 2
 
         good = project.train("speed")
