@@ -20,6 +20,9 @@ Master = Annotated[bool, Parameter(negative="", help="The master key, not a stud
 def import_bindings(
     *files: str,
     region: Annotated[str | None, Parameter(help="The country of national phone numbers.")] = None,
+    prefer: Annotated[
+        Literal["home", "abroad"] | None, Parameter(help="For a number that is valid as either.")
+    ] = None,
     namespace: Annotated[str | None, Parameter(help="Of app identifiers.")] = None,
     base: Annotated[Literal[10, 16] | None, Parameter(help="Of C-RNTIs and NGAP IDs.")] = None,
     time_zone: Annotated[str | None, Parameter(help="Of times that name none.")] = None,
@@ -41,7 +44,7 @@ def import_bindings(
     from infra.config.dataset import BindingsFile
     from infra.storage.writers import Writers
 
-    spelling = {"region": region, "namespace": namespace, "base": base}
+    spelling = {"region": region, "prefer": prefer, "namespace": namespace, "base": base}
     clock = {"time_zone": time_zone, "time_format": time_format, "day_first": day_first}
     names = columns.split(",") if columns else None
     entries = [

@@ -20,7 +20,7 @@ from idm.storage.subject_index import SubjectIndex
 from idm.vault import erasures
 from idm.vault.imports import refresh
 from idm.vault.mapping import Vault
-from infra.config.dataset import STABLE_TYPES, IdSpelling
+from infra.config.dataset import STABLE_TYPES
 from infra.crypto.lookup import Integers
 from infra.data.identifiers.types import explain, normalise, scopes
 from infra.errors import InputError, NwfedError
@@ -63,7 +63,7 @@ def _find(tx: Transaction, wanted: list[Identifier]) -> tuple[Integers, pl.DataF
     groups: dict[tuple[object, ...], list[int]] = {}
     for place, one in enumerate(wanted):
         clock = one.time and one.time.tzinfo is None
-        alike = (one.type, one.region, one.base, one.namespace, clock)
+        alike = (one.type, one.region, one.prefer, one.base, one.namespace, clock)
         groups.setdefault(alike, []).append(place)
     found, unknown = [], []
     for places in groups.values():
@@ -86,8 +86,7 @@ def _find(tx: Transaction, wanted: list[Identifier]) -> tuple[Integers, pl.DataF
 def _frame(wanted: list[Identifier], places: list[int]) -> pl.DataFrame:
     group = [wanted[place] for place in places]
     first, kind = group[0], group[0].type
-    spelling = IdSpelling(region=first.region, base=first.base, namespace=first.namespace)
-    values, problems = normalise(kind, pl.Series([one.value for one in group]), spelling)
+    values, problems = normalise(kind, pl.Series([one.value for one in group]), first)
     for row in values.is_null().arg_true():
         raise InputError(f"identifier {places[row] + 1}: {explain(kind, problems[row])}")
     scope = pl.lit((first.namespace or "").lower() if kind == "app" else "")

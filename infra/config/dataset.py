@@ -1,5 +1,6 @@
 """`[participants.NAME.datasets.NAME]`: where a table is and what its columns mean."""
 
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -48,6 +49,7 @@ class IdSpelling(Section):
     """What an identifier cannot say about itself."""
 
     region: Region | None = None
+    prefer: Literal["home", "abroad"] | None = Field(None, exclude_if=not_)
     base: Literal[10, 16] | None = None
     namespace: Name | None = None
 
@@ -76,6 +78,8 @@ class IdColumn(IdSpelling):
     def _keys_suit_the_type(self) -> Self:
         if self.region and self.type != "gpsi":
             raise ValueError('region goes with type = "gpsi"; remove it')
+        if self.prefer and not self.region:
+            raise ValueError("prefer goes with region; remove it")
         if self.namespace and self.type != "app":
             raise ValueError('namespace goes with type = "app"; remove it')
         if len(self.parts) > 1 and self.type != "app":

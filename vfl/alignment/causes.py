@@ -16,6 +16,7 @@ _ADVICE = {
     "ambiguous": "each fits several subscribers: give id.time and id.scope, or a smaller tolerance",
     "unknown on arrival": "the vault had no bindings for them when they came: import those, and "
     "leave the earlier events behind with a window or source.keep_days",
+    "country": 'each number is valid both at home and abroad: set id.prefer = "home" or "abroad"',
     "erased": "those subscribers were erased",
 }
 

@@ -6,91 +6,108 @@ number is in service is not checked: the vault knows that better.
 
 import re
 from functools import cache
+from typing import Literal
 
 import polars as pl
 
+from infra.config.dataset import IdSpelling
 from infra.data.parsing.cells import amended, without
 
 _LONG = 11  # Digits from which a foreign number is likelier than a landline that has lost its 0.
+_MISTYPED = 0.01  # So small a share of foreign numbers may be national ones with a slip.
 
 
-def international(numbers: pl.Series, region: str | None) -> pl.Series:
-    """Takes digits with an optional +. Without a region, a national number keeps its first 0."""
-    exit_code = "00"
-    if region:
-        import phonenumbers
+def international(numbers: pl.Series, spelling: IdSpelling) -> pl.Series:
+    """Takes digits with an optional +. Without a region, a national number keeps its first 0.
 
-        rules = phonenumbers.PhoneMetadata.metadata_for_region(region)
-        assert rules is not None
-        exit_code = f"{rules.international_prefix}|00"
-    numbers = amended(
-        numbers, f"^(?:{exit_code})", lambda some: some.str.replace(f"^(?:{exit_code})", "+")
-    )
-    if region:
-        numbers = amended(numbers, "^[0-9]+$", lambda national: _with_country(national, region))
+    Null where a number may as well be from that region as from another.
+    """
+    plan = _Plan(spelling.region) if spelling.region else None
+    exit_code = f"^(?:{plan.exit_code}|00)" if plan else "^00"
+    numbers = amended(numbers, exit_code, lambda some: some.str.replace(exit_code, "+"))
+    if plan:
+        numbers = amended(numbers, "^[0-9]+$", lambda some: plan.with_code(some, spelling.prefer))
     numbers = numbers.str.strip_prefix("+")
     # People keep the 0 of the national form after the country code.
     return amended(numbers, "^[1-9][0-9]{0,2}0", lambda some: some.str.replace(_trunk_zero(), "$1"))
 
 
-def _with_country(numbers: pl.Series, region: str) -> pl.Series:
-    import phonenumbers
+class _Plan:
+    """One region's numbering plan."""
 
-    rules = phonenumbers.PhoneMetadata.metadata_for_region(region)
-    assert rules is not None and rules.general_desc is not None
-    code, longest = str(rules.country_code), max(rules.general_desc.possible_length)
-    valid, mobile, fixed = (
-        f"^(?:{kind and kind.national_number_pattern})$"
-        for kind in (rules.general_desc, rules.mobile, rules.fixed_line)
-    )
+    def __init__(self, region: str) -> None:
+        from phonenumbers import PhoneMetadata
 
-    def significant(national: pl.Series) -> pl.Series:
-        if not (prefix := rules.national_prefix_for_parsing):
+        rules = PhoneMetadata.metadata_for_region(region)
+        assert rules and rules.general_desc
+        self._rules, self.exit_code = rules, rules.international_prefix
+        self._code, self._longest = str(rules.country_code), max(rules.general_desc.possible_length)
+        self._valid, self._mobile, self._fixed = (
+            f"^(?:{kind and kind.national_number_pattern})$"
+            for kind in (rules.general_desc, rules.mobile, rules.fixed_line)
+        )
+
+    def with_code(self, numbers: pl.Series, prefer: str | None) -> pl.Series:
+        """Of numbers without a +. What the others are settles one that is valid both ways."""
+        begins_as_code = numbers.str.starts_with(self._code)
+        national = amended(numbers, begins_as_code, self._without_code)
+        at_home = self._code + self._significant(national)
+        bare = without(numbers, begins_as_code | numbers.str.starts_with("0"))
+        if not bare.count():
+            return at_home
+        is_foreign, is_plain_mobile = self._origins(bare)
+        is_coded = national != numbers
+        if prefer == "home" or not (prefer or is_coded.any() or is_foreign.any()):
+            return numbers.zip_with(is_foreign, at_home)
+        is_mobile_abroad = bare.str.contains(_any_country("mobile")).fill_null(False)
+        is_either = is_plain_mobile & is_mobile_abroad
+        rest = self._significant(numbers.filter(~(is_coded | is_foreign | is_either)))
+        has_national = rest.str.contains(f"{self._mobile}|{self._fixed}").any()
+        if prefer or (2 * is_coded.sum() > len(numbers) and not has_national):
+            is_foreign |= is_either
+        elif (is_foreign & is_mobile_abroad).sum() > _MISTYPED * len(numbers):
+            at_home = without(at_home, is_either)
+        return numbers.zip_with(is_foreign, at_home)
+
+    def _origins(self, bare: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """Which are valid only abroad, and which are mobile numbers here just as they stand."""
+        own = self._significant(bare)
+        is_mobile, is_fixed = own.str.contains(self._mobile), own.str.contains(self._fixed)
+        is_home = is_mobile | (is_fixed & ((own != bare) | (bare.str.len_bytes() < _LONG)))
+        others = without(bare, is_home)
+        is_foreign = others.str.contains(_any_country()) if others.count() else ~is_home
+        return is_foreign.fill_null(False), (is_mobile & (own == bare)).fill_null(False)
+
+    def _significant(self, national: pl.Series) -> pl.Series:
+        if not (prefix := self._rules.national_prefix_for_parsing):
             return national
         rest = national.str.replace(f"^(?:{prefix})", "")
-        if rules.national_prefix_transform_rule:
-            rule = re.sub(r"\\(\d)", r"${\1}", rules.national_prefix_transform_rule)
+        if transform := self._rules.national_prefix_transform_rule:
+            rule = re.sub(r"\\(\d)", r"${\1}", transform)
             captured = national.str.extract(f"^(?:{prefix})", re.compile(prefix).groups) != ""
             rewritten = national.str.replace(f"^(?:{prefix})", rule)
             rest = rewritten.zip_with(captured.fill_null(False), rest)
-        if_valid = without(rest, ~national.str.contains(valid))
-        return national.zip_with(~if_valid.str.contains(valid).fill_null(True), rest)
+        if_valid = without(rest, ~national.str.contains(self._valid))
+        return national.zip_with(~if_valid.str.contains(self._valid).fill_null(True), rest)
 
-    def without_code(both: pl.Series) -> pl.Series:
-        rest = both.str.slice(len(code))
-        better = ~both.str.contains(valid) & significant(rest).str.contains(valid)
+    def _without_code(self, both: pl.Series) -> pl.Series:
+        valid, mobile, rest = self._valid, self._mobile, both.str.slice(len(self._code))
+        better = ~both.str.contains(valid) & self._significant(rest).str.contains(valid)
         # 49 also begins German area codes, but a national number would have its 0 before it.
-        better |= rest.str.contains(f"{mobile}|{fixed}") & ~both.str.contains(mobile)
-        return rest.zip_with(better | (both.str.len_bytes() > longest), both)
-
-    def is_foreign(bare: pl.Series) -> pl.Series:
-        """A mobile number that is valid both ways is foreign where most bear the home code."""
-        own = significant(bare)
-        is_mobile, is_fixed = own.str.contains(mobile), own.str.contains(fixed)
-        if 2 * has_code.sum() > len(numbers):
-            is_mobile &= own != bare
-        is_home = is_mobile | (is_fixed & ((own != bare) | (bare.str.len_bytes() < _LONG)))
-        doubtful = without(bare, is_home)
-        return doubtful.str.contains(_any_country()) if doubtful.count() else ~is_home
-
-    has_code = numbers.str.starts_with(code)
-    result = code + significant(amended(numbers, has_code, without_code))
-    if not (bare := ~has_code & ~numbers.str.starts_with("0")).any():
-        return result
-    foreign = bare.arg_true().filter(is_foreign(numbers.filter(bare)))
-    return result.scatter(foreign, numbers.gather(foreign))
+        better |= rest.str.contains(f"{mobile}|{self._fixed}") & ~both.str.contains(mobile)
+        return rest.zip_with(better | (both.str.len_bytes() > self._longest), both)
 
 
 @cache
-def _any_country() -> str:
+def _any_country(kind: Literal["general_desc", "mobile"] = "general_desc") -> str:
     """Matches a country code and a number of that country's shape."""
     from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
     every = (PhoneMetadata.metadata_for_region(region) for region in sorted(SUPPORTED_REGIONS))
     shapes = (
-        f"{rules.country_code}(?:{rules.general_desc.national_number_pattern})"
+        f"{rules.country_code}(?:{pattern})"
         for rules in every
-        if rules and rules.general_desc
+        if rules and (pattern := getattr(getattr(rules, kind), "national_number_pattern", None))
     )
     return f"^(?:{'|'.join(shapes)})$".replace(r"\d", "[0-9]")
 

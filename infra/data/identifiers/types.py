@@ -25,7 +25,7 @@ from infra.data.parsing.cells import (
 )
 from infra.errors import InputError
 
-PROBLEM = pl.Enum(["missing", "malformed", "spreadsheet", "national", "scope", "time"])
+PROBLEM = pl.Enum(["missing", "malformed", "spreadsheet", "national", "country", "scope", "time"])
 MAX_LENGTH = 1024
 _USUAL = IdSpelling()
 _SCIENTIFIC = r"^[+-]?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]{1,3}$"
@@ -93,6 +93,8 @@ def explain(kind: IdType, problem: str) -> str:
         "spreadsheet": "a spreadsheet has rounded the identifier or its time, and its last "
         "digits are lost; export the column again as text",
         "national": 'a phone number in national form needs its country, such as region = "DE"',
+        "country": "a phone number is valid both at home and abroad, and its column holds both "
+        'kinds; write it with its + or 0, or set prefer = "home" or "abroad"',
         "scope": "the scope is missing",
         "time": "the time is missing, or skipped or repeated by a clock change, or cannot be read "
         "without time_format or time_zone",
@@ -127,6 +129,10 @@ def _not_digits(texts: pl.Series) -> pl.Series:
 def _problems(kind: IdType, texts: pl.Series, spelling: IdSpelling) -> pl.Series:
     text = pl.lit(cleaned(texts))
     national = text.str.contains(r"^\(?0[1-9][0-9 ()/.-]{4,}$") & (kind == "gpsi")
+    unsettled = pl.lit(False)
+    if kind == "gpsi" and spelling.region and not spelling.prefer:
+        settled = normalise(kind, texts, spelling.model_copy(update={"prefer": "home"}))
+        unsettled = pl.lit(settled["value"].is_not_null())
     problem = (
         pl.when(text.is_null())
         .then(pl.lit("missing"))
@@ -134,6 +140,8 @@ def _problems(kind: IdType, texts: pl.Series, spelling: IdSpelling) -> pl.Series
         .then(pl.lit("spreadsheet"))
         .when(national & (spelling.region is None))
         .then(pl.lit("national"))
+        .when(unsettled)
+        .then(pl.lit("country"))
         .otherwise(pl.lit("malformed"))
     )
     return pl.select(problem.cast(PROBLEM)).to_series()
@@ -160,7 +168,7 @@ def _supi(texts: pl.Series, _: IdSpelling) -> pl.Series:
 def _gpsi(texts: pl.Series, spelling: IdSpelling) -> pl.Series:
     def number(some: pl.Series) -> pl.Series:
         some = amended(some, "^(?i:msisdn)", lambda t: t.str.replace(r"^(?i:msisdn)[-:]?\+?", "+"))
-        return "msisdn-" + phones.international(_digits(some, "tel"), spelling.region)
+        return "msisdn-" + phones.international(_digits(some, "tel"), spelling)
 
     external = texts.str.contains("^(?i:extid)-")
     return amended(amended(texts, ~external, number), external, _lower_prefix)

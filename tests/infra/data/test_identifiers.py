@@ -112,6 +112,17 @@ def test_a_number_that_is_valid_at_home_and_abroad_follows_its_column():
     assert values("gpsi", ["15123000005", "0170 1234567"], region="DE")[0] == "msisdn-4915123000005"
     coded = ["15123000005", "491701234567", "491701234568"]
     assert values("gpsi", coded, region="DE")[0] == "msisdn-15123000005"
+    from_a_spreadsheet = [*coded, "491701234569", "1701234560"]  # It drops both + and 0.
+    assert values("gpsi", from_a_spreadsheet, region="DE")[0] == "msisdn-4915123000005"
+
+
+def test_among_national_and_foreign_numbers_one_that_is_valid_as_either_is_not_guessed():
+    mixed = ["15123000005", "1701234567", "447400123456"]
+    found = normalise("gpsi", pl.Series(mixed), IdSpelling(region="DE"))
+    assert found["problem"].to_list() == ["country", None, None]
+    for prefer, code in (("home", "49"), ("abroad", "")):
+        settled = [f"msisdn-{code}15123000005", *found["value"][1:]]
+        assert values("gpsi", mixed, region="DE", prefer=prefer) == settled
 
 
 @pytest.mark.parametrize(
