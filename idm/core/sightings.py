@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from infra.sbi.smf.messages import EventNotification
 
+_LONGEST_DELAY = 86_400 * 10**6  # By which a session's release may overtake its other events.
+
 
 class Holding(NamedTuple):
     type: str
@@ -102,6 +104,14 @@ class Notified(Sightings):
         """The SMF would have told us of any change before then."""
         for span in self._open.values():
             span.end = max(span.end, moment)
+
+    def take(self) -> list[Claim]:
+        """Also forgets the sessions and addresses that are over."""
+        horizon = max(self._released.values(), default=0) - _LONGEST_DELAY
+        self._released = {key: at for key, at in self._released.items() if at > horizon}
+        self._sessions = {key: held for key, held in self._sessions.items() if held}
+        self._holders = {key: by for key, by in self._holders.items() if by in self._open}
+        return super().take()
 
     def lose_track(self) -> None:
         for holding in list(self._open):

@@ -1,5 +1,6 @@
 """Bindings that the vault takes from a core, and whom rows then go to."""
 
+import pickle
 import random
 import time
 from contextlib import contextmanager
@@ -207,3 +208,15 @@ def test_repeated_and_late_events_never_bind_a_moment_to_someone_else(seed):
     ]
     assert all(real in (who, None) for real, who in claimed)
     assert sum(real == who for real, who in claimed) > 0.8 * len(truth)
+
+
+def test_sessions_that_are_over_leave_the_memory():
+    sightings, sizes = Notified(), []
+    for day in range(10, 30):
+        session = {"supi": supi(day), "pduSeId": 1, "ipv4Addr": f"10.0.0.{day}"}
+        for event, hour in (("PDU_SES_EST", 10), ("PDU_SES_REL", 11)):
+            stamp = f"2026-03-{day}T{hour}:00:00Z"
+            sightings.record(EventNotification(event=event, timeStamp=stamp, **session))
+        assert len(sightings.take()) == 1
+        sizes.append(len(pickle.dumps(sightings)))
+    assert sizes[-1] == sizes[2]
