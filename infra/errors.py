@@ -124,6 +124,11 @@ def missing_extra(name: str) -> InputError:
     return InputError(f"this needs the extra `{name}`; in nwfed's folder, pip install '.[{name}]'")
 
 
+def printable(text: str) -> str:
+    """As one line, without control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def describe(error: BaseException) -> str:
     """Text that is safe to show: ours as it is, any other error by its type and place."""
     if isinstance(error, NwfedError):

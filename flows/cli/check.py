@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from flows.cli.options import DEFAULT_CONFIG, ConfigOption, load
+from infra.errors import printable
 
 
 def check(
@@ -25,7 +26,7 @@ def check(
         width = max((len(column.name) for column in finding.columns), default=0)
         columns = [f"{column.name:{width}}  {column}" for column in finding.columns]
         lines = [*finding.lines, *columns, *(f"Warning: {text}" for text in finding.warnings)]
-        print(f"{finding.subject}: {verdict}", *lines, sep="\n  ", flush=True)
+        print(f"{finding.subject}: {verdict}", *map(printable, lines), sep="\n  ", flush=True)
 
     found = check_project(load(config), show, probe=probe)
     verdict = "valid" if found.untried else "ready to run"

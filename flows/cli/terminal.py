@@ -10,6 +10,7 @@ from rich.table import Table
 
 from flows.reports.page import Section
 from flows.runtime.events import Event
+from infra.errors import printable
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -34,7 +35,8 @@ def progress_display() -> Iterator[Callable[[Event], None]]:
             if event.progress:
                 progress(*event.progress)
             else:
-                err.print(f"  {event.note or f'Warning: {event.warning}'}", soft_wrap=True)
+                text = event.note or f"Warning: {event.warning}"
+                err.print(f"  {printable(text)}", soft_wrap=True)
 
         yield show_event
 
@@ -44,14 +46,14 @@ def show(sections: Sequence[Section]) -> None:
         if section.text or section.items or section.table:
             out.print(f"\n{section.title}", style="bold")
         if section.text:
-            out.print(section.text)
+            out.print(printable(section.text))
         for item in section.items:
-            out.print(f"- {item}")
+            out.print(f"- {printable(item)}")
         if section.table:
-            header = section.table[0]
+            header, *rows = ([*map(printable, row)] for row in section.table)
             table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header))
             for column in table.columns:
                 column.overflow = "fold"
-            for row in section.table[1:]:
+            for row in rows:
                 table.add_row(*row)
             out.print(table)

@@ -2,7 +2,7 @@
 
 import re
 
-from infra.errors import InputError
+from infra.errors import InputError, printable
 
 _LONGEST = 1000
 _YEAR = r"(?:19|20)\d\d"
@@ -35,7 +35,7 @@ def redact(text: str | None) -> str | None:
     """For text that nobody can be asked to reword, such as an error that quotes a file's name."""
     if text is None:
         return None
-    text = "".join(c if c.isprintable() else " " for c in text[: 2 * _LONGEST])
+    text = printable(text[: 2 * _LONGEST])
     for found in reversed(_identifiers(text)):
         text = f"{text[: found.start()]}[redacted]{text[found.end() :]}"
     return text[:_LONGEST]

@@ -6,7 +6,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from infra.errors import NwfedError
+from infra.errors import NwfedError, printable
 from infra.node import Node
 from infra.roles import Role
 from infra.runtime.runs import Run
@@ -27,4 +27,4 @@ def warn_of_faults(node: Node, roles: Sequence[Role], run: Run) -> None:
 
     for role, warnings in zip(roles, gather([partial(ask, role) for role in roles]), strict=True):
         for text in warnings[:10]:
-            run.warn("".join(c if c.isprintable() else " " for c in f"{role}: {text[:1000]}"))
+            run.warn(printable(f"{role}: {text[:1000]}"))
