@@ -3,12 +3,12 @@
 The standard's `statusReport`, with a participant's own accuracy, is neither sent nor read.
 """
 
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from fl_metrics.secure_sum.masking import SignedKey
-from infra.config.base import Name
+from infra.config.base import Id, Name
 from infra.config.horizontal import HorizontalStudy
 from infra.roles import Role
 from infra.sbi.message import Message, Text, Uinteger
@@ -16,8 +16,6 @@ from infra.sbi.message import Message, Text, Uinteger
 SUBSCRIPTIONS = "/nnwdaf-mlmodeltraining/v1/subscriptions"
 TRAININGS = "/nwfed/v1/trainings"  # Under a subscription's id: its query, report and masked part.
 SCORINGS = "/nwfed/v1/scorings"  # Takes a model file, to score a dataset with.
-
-Token = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
 class EventSubscription(Message):
@@ -42,7 +40,7 @@ class TrainSubscription(Message):
     mLEventSubscs: list[EventSubscription] = Field(min_length=1)
     notifUri: Text
     notifCorreId: Text
-    mlCorreId: Token
+    mlCorreId: Id
     mLAccChkFlg: bool | None = None
     mLTrainRepInfo: ReportInfo | None = None
 
@@ -75,14 +73,14 @@ class TrainingTerms(BaseModel):
 class Offer(BaseModel):
     """In the answer to a subscription: the key for the first sum."""
 
-    subscription: Token
+    subscription: Id
     key: SignedKey
 
 
 class AggregationAttempt(BaseModel):
     """In a PATCH: the keys of the roster, for one try at summing the answers to the query."""
 
-    attempt: Token
+    attempt: Id
     keys: list[SignedKey]
 
 
@@ -96,7 +94,7 @@ class Failure(BaseModel):
 class Report(BaseModel):
     """In a notification: the key for the next sum once the masked part is ready, or why not."""
 
-    attempt: Token
+    attempt: Id
     outcome: SignedKey | Failure
     bytes_sent: int = 0  # To other members. It follows from the model, and not from our rows.
 

@@ -92,12 +92,11 @@ def serve_role(project: Project, role: Role, ready: Callable[[], None]) -> None:
 def _preload(project: Project, role: Role) -> threading.Timer:
     """Load Numba ahead of the first run. The vault waits, as it may be up for one short command."""
     members = project.vertical_members
+    has_outsiders = any(member.organisation != role.organisation for member in members)
     modules: tuple[str, ...] = ()
     if role in members:
         modules = ("vfl.alignment.participant", "vfl.psi.party", "vfl.psi.oprf", "idm.client.blind")
-    elif role.kind is Kind.IDM and {member.organisation for member in members} - {
-        role.organisation
-    }:
+    elif role.kind is Kind.IDM and has_outsiders:
         modules = ("idm.blind.opprf",)
     delay = 2 if role.kind is Kind.IDM else 0
     timer = threading.Timer(delay, lambda: [*map(importlib.import_module, modules)])

@@ -110,10 +110,8 @@ class VaultClient(AdminClient, AuditClient):
 
     def aliases(self, study: str, attempt: str, count: int) -> tuple[Blocks, Blocks]:
         """For each of the attempt's further tokens: its subscriber's usual token, and itself."""
-        path, pairs = (
-            f"/studies/{study}/attempts/{attempt}/aliases",
-            [np.empty((2, 0, 2), np.uint64)],
-        )
+        path = f"/studies/{study}/attempts/{attempt}/aliases"
+        pairs = [np.empty((2, 0, 2), np.uint64)]
         for first in range(0, count, PIECE_ROWS):
             answer = self._call("POST", path, {"first": first}).content
             pairs.append(blocks.parse(answer, 2 * min(PIECE_ROWS, count - first)).reshape(2, -1, 2))

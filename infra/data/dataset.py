@@ -16,7 +16,7 @@ from infra.data.rows import RowReader, Rows
 from infra.data.table import Table
 from infra.errors import InputError
 
-KEY, _TIME = "\0key", "\0time"  # No header can hold these names.
+KEY, TIME = "\0key", "\0time"  # No header can hold these names.
 _NO_MODEL = Reading()
 
 
@@ -68,7 +68,7 @@ def subscriber_keys(rows: Rows) -> pl.Series:
 
 def merged(rows: Rows, dataset: Dataset) -> pl.DataFrame:
     """One row for each usable identifier, in the order in which they first appear."""
-    time = _TIME if "time" in rows.ids else None
+    time = TIME if "time" in rows.ids else None
     times = [rows.ids["time"].alias(time)] if time else []
     frame = pl.DataFrame([subscriber_keys(rows), *times, *rows.values])
     return aggregate(frame.drop_nulls(KEY), KEY, dataset, time).sort(KEY).drop(KEY)

@@ -8,15 +8,13 @@ import polars as pl
 
 from infra.config.dataset import STABLE_TYPES, Dataset
 from infra.data.aggregate import Aggregator, aggregate
-from infra.data.dataset import KEY, load_pieces
+from infra.data.dataset import KEY, TIME, load_pieces
 from infra.data.identifiers.case import caseless
 from infra.data.parsing.sentinels import sentinels
 from infra.data.reading import Reading
 from infra.data.rows import Rows
 from infra.errors import InputError
 from infra.findings import ColumnSummary, Finding
-
-_TIME = "\0time"
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def summarise(
     # Only the vault can tell whether two rows with one temporary identifier are one person's.
     is_stable = column is not None and column.type in STABLE_TYPES
     merges, tally = is_stable and bool(fingerprint or dataset.merges_rows), _Tally()
-    with Aggregator(dataset, KEY, _TIME if column and column.time else None, None) as aggregator:
+    with Aggregator(dataset, KEY, TIME if column and column.time else None, None) as aggregator:
         for rows in load_pieces(dataset, reading=reading):
             height += rows.height
             unusable.update(rows.unusable)
@@ -80,7 +78,7 @@ def summarise(
 def _keyed(rows: Rows) -> pl.DataFrame:
     values = caseless(rows.ids["value"])
     keys = pl.select(pl.struct(a=values.hash(1), b=values.hash(2)).alias(KEY))
-    times = [rows.ids["time"].alias(_TIME)] if "time" in rows.ids else []
+    times = [rows.ids["time"].alias(TIME)] if "time" in rows.ids else []
     return keys.with_columns(*times, *rows.values).filter(values.is_not_null())
 
 

@@ -27,8 +27,8 @@ _BY_STATUS: dict[int, type[NwfedError]] = {
 
 
 def parse_problem(peer: str, status: int, cause: str, detail: str) -> NwfedError:
-    """The error that a peer reported, without control characters that a terminal would obey."""
-    text = "".join(c if c.isprintable() or c == "\n" else " " for c in detail[:4000])
+    """The error that a peer reported."""
+    text = "\n".join(map(errors.printable, detail[:4000].split("\n")))
     kind = _BY_CAUSE.get(cause) or _BY_STATUS.get(status, PeerError)
     # A route that fails with this error answers with its status.
     return kind(f"{peer}: {text}", status=status if status in _STATUSES else 502, cause=cause)

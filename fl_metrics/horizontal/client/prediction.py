@@ -6,11 +6,11 @@ import polars as pl
 from fastapi import APIRouter, Path
 
 from fl_metrics.horizontal.client.participant import reading_own_data
-from fl_metrics.horizontal.messages import SCORINGS, Token
+from fl_metrics.horizontal.messages import SCORINGS
 from fl_metrics.model.columns import as_numbers, column
 from fl_metrics.model.scores import Scored, score_path, score_table
 from fl_metrics.scoring import Predictions, Scorer, read_columns
-from infra.config.base import Name
+from infra.config.base import Id, Name
 from infra.config.dataset import Dataset
 from infra.data.dataset import load, merged, subscriber_keys
 from infra.data.derived import read_filtered
@@ -30,7 +30,7 @@ def router(node: Node, jobs: Jobs) -> APIRouter:
 
     @routes.put(SCORINGS + "/{study}/{dataset}/{job}", status_code=202)
     def score(
-        study: Name, dataset: Name, job: Annotated[Token, Path()], model: Body, caller: Caller
+        study: Name, dataset: Name, job: Annotated[Id, Path()], model: Body, caller: Caller
     ) -> None:
         _require_consent(node, caller, study, dataset)
         jobs.start(job, lambda _: _score_into_file(node, study, dataset, job, model))

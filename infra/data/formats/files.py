@@ -22,6 +22,7 @@ from infra.data.sources.folders import LEFTOVER
 from infra.errors import InputError
 
 _JSON = (".jsonl", ".ndjson", ".json")
+_PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _UNREAD = {
     **dict.fromkeys((".xls", ".xlsb", ".ods"), "save the table as xlsx or CSV"),
@@ -46,17 +47,16 @@ def frames_of(part: Part, request: Request) -> Iterator[Frame]:
             yield Frame(part.name, parquet.named(rows.lazy(), request, start).collect(), False)
             start += rows.height
         return
+    suffix = _suffix(part.name)
     try:
         with part.open() as stream:
-            if _is_parquet(stream) or _suffix(part.name) in (".parquet", ".pq"):
+            if _is_parquet(stream) or suffix in _PARQUET:
                 pieces = parquet.read(part.scan_parquet(), request)
                 yield from (Frame(part.name, rows, False) for rows in pieces)
-            elif _starts_with(stream, b"PK\x03\x04") and _suffix(
-                part.name
-            ) not in _UNREAD.keys() - {".zip"}:
+            elif _starts_with(stream, b"PK\x03\x04") and suffix not in _UNREAD.keys() - {".zip"}:
                 yield from _archive(stream, request)
             else:
-                yield from frames_in(stream, request, _suffix(part.name))
+                yield from frames_in(stream, request, suffix)
     except OSError as error:
         raise InputError(f"{part.name}: {error.strerror or 'it cannot be read'}") from None
 
@@ -73,7 +73,7 @@ def frames_in(stream: IO[bytes], request: Request, suffix: str) -> Iterator[Fram
             stream, packing = cast("IO[bytes]", zstd.ZstdFile(stream)), "Zstandard"
         if suffix in _WORKBOOK:
             yield Frame(request.name, workbook.read(_whole(stream, request), request), False)
-        elif suffix in (".parquet", ".pq"):
+        elif suffix in _PARQUET:
             pieces = parquet.read(_whole(stream, request), request)
             yield from (Frame(request.name, rows, False) for rows in pieces)
         else:
