@@ -2,57 +2,80 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
 
-from infra.data.sources.part import Part
+from infra.data.sources.part import Part, Partitions, prefetched
 from infra.errors import InputError
 
-Test = Callable[[str], bool]
+Action = dict[str, Any]
+
+_COMMIT = re.compile(r"([0-9]+)\.json")
+_CHECKPOINT = re.compile(r"([0-9]+)\.checkpoint(?:\.[0-9]+\.([0-9]+)|\.[^.]+)?\.(?:parquet|json)")
+_ELSEWHERE = re.compile(r"^(?:\w+:)?/|(?:^|/)\.\./")
+# A reader must refuse what it does not know. The first two matter only once they are used.
+_FEATURES = {
+    *("deletionVectors", "columnMapping"),
+    *("timestampNtz", "typeWidening", "vacuumProtocolCheck", "variantType"),
+}
 
 
-def current_files(log: Mapping[str, Part]) -> Test:
-    """Whether a file, named from the table's folder, is part of it. Without a log, all are."""
-    state: dict[str, dict[str, Any] | None] = {}
+def current_files(table: str, log: Mapping[str, Part]) -> dict[str, Partitions]:
+    """By their names from the table's folder."""
+    files: dict[str, Action] = {}
+    latest: dict[str, Action] = {"protocol": {}, "metaData": {}}
     try:
-        for part, action in _actions(log):
+        for action in (action for part in prefetched(_replay(log)) for action in _actions(part)):
             if removed := action.get("remove"):
                 name = unquote(removed["path"])
                 # One commit may add a file anew, with a deletion vector, before it removes it.
-                if (state.get(name) or {}).get("deletionVector") == removed.get("deletionVector"):
-                    state[name] = None
+                if files.get(name, {}).get("deletionVector") == removed.get("deletionVector"):
+                    files.pop(name, None)
             if added := action.get("add"):
-                state[unquote(added["path"])] = added
-            if action.get("sidecar") or re.search("physicalName", str(action.get("metaData"))):
-                raise _unsupported(part)
+                files[unquote(added["path"])] = added
+            latest |= {kind: action[kind] for kind in latest if action.get(kind)}
+        if unread := _unread(files, latest["protocol"], latest["metaData"]):
+            raise InputError(f"{table}: this Delta table uses {unread}; export it as Parquet")
+        return {
+            name: {key: value or None for key, value in added["partitionValues"].items()}
+            for name, added in files.items()
+        }
     except (ValueError, KeyError, TypeError, AttributeError, OSError, pl.exceptions.PolarsError):
-        raise InputError(
-            f"the Delta log around {next(iter(log.values())).name} is damaged"
-        ) from None
-    if any(
-        added and (added.get("deletionVector") or "://" in name) for name, added in state.items()
-    ):
-        raise _unsupported(next(iter(log.values())))
-    return lambda name: not state or state.get(name) is not None
+        raise InputError(f"{table}: the Delta log is damaged or incomplete") from None
 
 
-def _actions(log: Mapping[str, Part]) -> Iterator[tuple[Part, dict[str, Any]]]:
-    """Those of the newest checkpoint, and of the commits after it."""
-    checkpoints = [name for name in log if re.fullmatch(r"[0-9]+\.checkpoint.*\.parquet", name)]
-    since = max((int(name.split(".")[0]) for name in checkpoints), default=-1)
-    for name, part in log.items():
-        if name in checkpoints and int(name.split(".")[0]) == since:
-            yield from ((part, row) for row in part.scan_parquet().collect().iter_rows(named=True))
-        elif re.fullmatch(r"[0-9]+\.json", name) and int(name.split(".")[0]) > since:
-            with part.open() as lines:
-                yield from ((part, json.loads(line)) for line in lines if line.strip())
+def _replay(log: Mapping[str, Part]) -> list[Part]:
+    """The newest checkpoint that has all its parts, and every commit after it."""
+    kinds = {
+        name: (int(found[1]), int(found[2] or 1))
+        for name in log
+        if (found := _CHECKPOINT.fullmatch(name))
+    }
+    whole = (kind for kind, count in Counter(kinds.values()).items() if count >= kind[1])
+    newest = max(whole, default=(-1, 0))
+    commits = {int(found[1]): log[name] for name in log if (found := _COMMIT.fullmatch(name))}
+    later = (commits[version] for version in range(newest[0] + 1, max(commits, default=0) + 1))
+    return [*(log[name] for name, kind in kinds.items() if kind == newest), *later]
 
 
-def _unsupported(part: Part) -> InputError:
-    return InputError(
-        f"{part.name}: the files of this Delta table do not hold its rows as they are, because of "
-        "deletion vectors, column mapping, a clone or v2 checkpoints; export it as Parquet"
-    )
+def _actions(part: Part) -> Iterator[Action]:
+    if part.name.endswith(".parquet"):
+        yield from part.scan_parquet().collect().iter_rows(named=True)
+    else:
+        with part.open() as lines:
+            yield from (json.loads(line) for line in lines if line.strip())
+
+
+def _unread(files: Mapping[str, Action], protocol: Action, metadata: Action) -> str | None:
+    """Why its files may not hold its rows as they are."""
+    if (metadata.get("configuration") or {}).get("delta.columnMapping.mode", "none") != "none":
+        return "column mapping"
+    if any(added.get("deletionVector") for added in files.values()):
+        return "deletion vectors"
+    if any(map(_ELSEWHERE.search, files)):
+        return "files in another folder, as a clone does"
+    return ", ".join(sorted({*(protocol.get("readerFeatures") or ())} - _FEATURES)) or None

@@ -12,6 +12,8 @@ from infra.config.table import Location
 from infra.data.sources import s3
 from infra.runtime.threads import ThreadPool
 
+Partitions = dict[str, str | None]
+
 _SMALL_BYTES = 2**23
 _DOWNLOADS_AT_ONCE = 16
 
@@ -22,7 +24,7 @@ class Part:
     version: str | None  # Changes with the content. A query has none.
     remote_bytes: int = 0  # The size of an object in S3.
     content: bytes | None = field(default=None, repr=False)  # Once it has been downloaded.
-    partitions: dict[str, str | None] = field(default_factory=dict, repr=False)
+    partitions: Partitions = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:

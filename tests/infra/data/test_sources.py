@@ -1,7 +1,5 @@
 import gzip
 import io
-import json
-import secrets
 import sqlite3
 import subprocess
 import sys
@@ -32,35 +30,6 @@ def zipped(members):
 
 def numbers(*values):
     return parquet(pl.DataFrame({"n": values}))
-
-
-def commit(*actions):
-    return "\n".join(json.dumps({verb: {"path": path}}) for verb, path in actions).encode()
-
-
-ON_S3 = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("small objects", "large objects")]
-
-
-@pytest.fixture(params=["folder", *ON_S3])
-def place(request, tmp_path, monkeypatch):
-    """Stores files, and gives the path of their folder as a user would write it."""
-    lake = request.param != "folder" and request.getfixturevalue("lake")
-    prefix = secrets.token_hex(4)
-    if request.param == "large objects":
-        monkeypatch.setattr("infra.data.sources.part._SMALL_BYTES", 0)
-
-    def store(files):
-        for name, content in files.items():
-            if lake:
-                lake.put(
-                    f"{prefix}/{name}", content.encode() if isinstance(content, str) else content
-                )
-            else:
-                (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-                write(tmp_path, name, content)
-        return f"s3://lake/{prefix}/" if lake else f"{tmp_path}/"
-
-    return store
 
 
 PACKED = {
@@ -99,25 +68,6 @@ def test_a_folder_has_its_partitions_as_columns_and_no_leftovers(place):
     before = fingerprint(TableFile(path=folder).location)
     place({"rat=NR/_at=2/more.csv": "n\n3\n"})
     assert fingerprint(TableFile(path=folder).location) != before
-
-
-def test_a_delta_table_is_the_files_that_its_log_keeps(place):
-    checkpoint = pl.DataFrame({"add": [{"path": "d=1/a.parquet"}, {"path": "d=1/b%20c.parquet"}]})
-    folder = place(
-        {
-            **{
-                f"d=1/{name}.parquet": numbers(n)
-                for n, name in enumerate(["a", "b c", "e", "f", "g"])
-            },
-            "_delta_log/00.json": commit(("add", "d=1/g.parquet")),
-            "_delta_log/01.checkpoint.parquet": parquet(checkpoint),
-            "_delta_log/02.json": commit(("remove", "d=1/a.parquet"), ("add", "d=1/e.parquet")),
-        }
-    )
-    for path in (folder, folder + "d=1", folder + "*/*.parquet"):
-        assert read_table(TableFile(path=path).location).frame["n"].to_list() == [1, 2]
-    place({"_delta_log/03.json": '{"add": {"path": "d=1/e.parquet", "deletionVector": {"a": 1}}}'})
-    assert "deletion vectors" in refusal(lambda: read_table(TableFile(path=folder).location))
 
 
 def test_bindings_and_live_data_come_from_the_same_places(place):
