@@ -12,6 +12,7 @@ from pathlib import Path
 
 from flows.backup import contents
 from flows.backup.contents import FOLDER, JOURNAL, MASTER_KEY, PREFECT, SQLITE, STATE, VAULT
+from flows.orchestrator import server
 from flows.services.durable_state import RESTORING
 from idm.audit.log import Call
 from idm.storage import backup as vault_backup
@@ -77,6 +78,16 @@ def require_same_project(project: Project, staged: Path) -> None:
                 "project's state with the backup's, first move that folder aside"
             )
         theirs.pin(name).unlink()  # A partner's newer CA stays pinned.
+
+
+def require_unused(project: Project, part: Path | None) -> None:
+    """A trial restore beside a running original names the same databases and journal."""
+    if part in (None, Path(Kind.IDM)) and (vault := contents.local_vault(project)):
+        with vault.reserved():
+            pass
+    if part in (None, Path(PREFECT)) and (url := project.coordinator.prefect_database):
+        with server.reserved(url):
+            pass
 
 
 def restore_vault(project: Project, staged: Path, warn: Warn, *, without_journal: bool) -> None:

@@ -17,6 +17,7 @@ from infra.storage import archive
 from infra.storage.files import replacing
 
 PASSPHRASE_VARIABLE = "NWFED_BACKUP_PASSPHRASE"
+_LEAST_CHARACTERS, _LEAST_DIFFERENT = 15, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,11 @@ class Backup:
 
 def back_up(project: Project, file: Path, passphrase: str | None) -> Backup:
     passphrase, done = _given(passphrase), Backup(file)
+    if len(passphrase) < _LEAST_CHARACTERS or len(set(passphrase)) < _LEAST_DIFFERENT:
+        raise InputError(
+            "the passphrase is too easy to guess for a file that holds every key; use at least "
+            f"{_LEAST_CHARACTERS} characters, {_LEAST_DIFFERENT} of them different"
+        )
     require_new(file)
     if not any(project.state.glob("*/identity.pem")):
         raise InputError(f"there is nothing to back up: no role has run in {project.state}")
@@ -52,6 +58,7 @@ def restore(
         restoring.require_same_project(project, staged)
         if part and not (staged / contents.STATE / part).exists():
             raise InputError(f"the backup has no {only}; for the vault, name .nwfed/idm")
+        restoring.require_unused(project, part)
         if part in (None, Path(Kind.IDM)):
             warn = done.warnings.append
             restoring.restore_vault(project, staged, warn, without_journal=without_journal)

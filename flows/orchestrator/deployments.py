@@ -4,7 +4,6 @@ A deployment that exists is never applied again: that would reset its tags, desc
 and drop its upcoming runs. Its `version` names the project that owns it.
 """
 
-import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,23 +17,22 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 
 from flows import studies, vault
-from flows.orchestrator import settings
+from flows.orchestrator.ownership import PRODUCT, Ownership
 from infra.config.project import Project
 
 FLOWS: dict[str, Flow[..., Any]] = {
     flow.name: flow
     for flow in (studies.align, studies.train, studies.predict, vault.rotate_key, vault.audit)
 }
-_PRODUCT = "nwfed"
 _FROM_THE_FILE = "nwfed-toml"  # The slug of the schedule that a study's `schedule` key sets.
 
 
 class Deployments:
     def __init__(self, client: SyncPrefectClient, project: Project) -> None:
         self._client = client
-        self._owner = _PRODUCT
-        if project.coordinator.prefect_url:  # Other projects may use that server too.
-            self._owner += "-" + settings.remembered(project, "owner", secrets.token_hex(4))
+        self.ownership = Ownership(client, project)
+        self.ownership.claim()
+        self._owner = self.ownership.name
 
     def find(self, flow: str, name: str) -> DeploymentResponse | None:
         for candidate in self._names(name):
@@ -64,7 +62,7 @@ class Deployments:
 
     def _may_use(self, deployment: DeploymentResponse) -> bool:
         version = deployment.version or ""
-        unowned = _PRODUCT in deployment.tags and not version.startswith(_PRODUCT)
+        unowned = PRODUCT in deployment.tags and not version.startswith(PRODUCT)
         return version == self._owner or unowned
 
     def _read(self, flow: str, name: str) -> DeploymentResponse | None:
@@ -96,7 +94,7 @@ class Deployments:
             self._client.create_flow(flow),
             qualified if self._read(flow.name, plain) else plain,
             parameters=parameters,
-            tags=[_PRODUCT],
+            tags=[PRODUCT],
             description=(flow.description or "").partition("\n")[0],
             enforce_parameter_schema=True,
             **ours,

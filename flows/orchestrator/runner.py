@@ -23,6 +23,7 @@ from fl_metrics.mtlf.client import MtlfClient
 from flows.nef.requests import Requests
 from flows.orchestrator import backlog, liveness, requested
 from flows.orchestrator.deployments import Deployments
+from flows.orchestrator.ownership import Ownership
 from flows.runtime import launch
 from flows.runtime.events import Request
 from infra.config.project import Project
@@ -41,6 +42,7 @@ class _Runner:
         self._client, self._project = client, project
         self._node = Node(project, project.role(Kind.COORDINATOR))
         self._deployments = Deployments(client, project)
+        in_background(self._deployments.ownership.keep_answering)
         self._wanted = self._deployments.follow(project)
         self._going: set[UUID] = set()
 
@@ -52,6 +54,7 @@ class _Runner:
         backlog.skip_missed(self._client, self._wanted)
 
     def poll(self) -> None:
+        self._deployments.ownership.claim()  # A copy may have taken over while we were cut off.
         if not self._project.coordinator.work_pool:
             self._start_what_is_due()
         if (current := self._node.project) is not self._project:
@@ -110,6 +113,8 @@ def serve(project: Project, ready: Callable[[], None]) -> None:
 
 def work(project: Project, ready: Callable[[], None]) -> None:
     """A worker of the file's `work_pool`."""
+    with get_client(sync_client=True) as client:
+        Ownership(client, project).claim()
     ready()
     asyncio.run(ProcessWorker(str(project.coordinator.work_pool)).start())
 

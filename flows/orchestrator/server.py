@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from urllib.parse import parse_qsl, urlencode
 
 import uvicorn
@@ -22,12 +23,20 @@ _TLS_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
 def serve(project: Project, ready: Callable[[], None]) -> None:
-    listen = project.coordinator.prefect_listen
+    listen, database = project.coordinator.prefect_listen, project.coordinator.prefect_database
     listener = bind(listen) if listen else bind_as_before(settings.address_file(project))
     url = url_of(listener, "http")
     write_private(settings.address_file(project), url.encode())
-    with settings.applied(project):
+    with reserved(database) if database else nullcontext(), settings.applied(project):
         _run(_create_app(project, url), listener, ready)
+
+
+def reserved(database: str) -> AbstractContextManager[None]:
+    """A second server on it would hand this project's runs to its own runner."""
+    from infra.storage.reservation import reserved_database
+
+    database_settings(database)  # Its complaint about an option is clearer than the driver's.
+    return reserved_database(database, "coordinator.prefect_database")
 
 
 def _create_app(project: Project, url: str) -> ASGIApp:

@@ -10,7 +10,7 @@ from urllib.request import getproxies
 from infra.addresses import host_of
 from infra.config.project import Project
 from infra.errors import InputError, UnreachableError
-from infra.storage.checked import damaged
+from infra.storage import checked
 from infra.storage.files import locked, write_private
 
 CONFIG_VARIABLE = "NWFED_CONFIG"
@@ -54,18 +54,23 @@ def login(project: Project) -> str:
     """`user:password`: generated for our own server, from the environment for the user's."""
     if project.coordinator.prefect_url:
         return os.environ.get(LOGIN_VARIABLE, "")
-    return remembered(project, "login", f"admin:{secrets.token_urlsafe(18)}")
-
-
-def remembered(project: Project, name: str, fresh: str) -> str:
-    path = home(project) / name
+    path, fresh = home(project) / "login", f"admin:{secrets.token_urlsafe(18)}"
     with locked(path.with_suffix(".lock")):
         if not path.exists():
             write_private(path, fresh.encode())
     # A login that was cut short would let anyone in.
     if len(stored := path.read_bytes().strip()) < len(fresh) or not stored.isascii():
-        raise damaged(path, "delete it, and a new one is made")
+        raise checked.damaged(path, "delete it, and a new one is made")
     return stored.decode()
+
+
+def owner(project: Project) -> str:
+    """Tells this project's deployments from others' on the user's own server."""
+    path = home(project) / "owner"
+    with locked(path.with_suffix(".lock")):
+        if not path.exists():
+            checked.write(path, secrets.token_hex(4).encode())
+    return checked.read(path, bytes.decode)
 
 
 @contextmanager

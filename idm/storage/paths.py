@@ -13,6 +13,7 @@ from infra.config.project import Project
 from infra.errors import InputError
 from infra.roles import Kind
 from infra.storage.files import locked
+from infra.storage.reservation import reserved_database, reserved_path
 
 
 class VaultPaths:
@@ -34,10 +35,28 @@ class VaultPaths:
         return [place for place in places if isinstance(place, Path)]
 
     @contextmanager
-    def locked_database(self) -> Iterator[Engine]:
+    def reserved(self) -> Iterator[None]:
+        """The vault's folder, and whatever it keeps elsewhere."""
+        places = {
+            "idm.database": self.location,
+            "idm.journal": self.journal.folder,
+            "idm.master_key_file": self.master.file,
+        }
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(self.folder / "vault.lock", wait=False))
             except BlockingIOError:
                 raise InputError("the vault is running; stop it first") from None
-            yield stack.enter_context(schema.opened(self.location))
+            for setting, place in places.items():
+                if isinstance(place, str):
+                    stack.enter_context(reserved_database(place, setting))
+                elif place and not (real := place.resolve()).is_relative_to(self.folder.resolve()):
+                    # The journal may be a disk of its own, with no room for a lock beside it.
+                    lock = real / ".lock" if place == self.journal.folder else Path(f"{real}.lock")
+                    stack.enter_context(reserved_path(place, lock, setting))
+            yield
+
+    @contextmanager
+    def locked_database(self) -> Iterator[Engine]:
+        with self.reserved(), schema.opened(self.location) as engine:
+            yield engine

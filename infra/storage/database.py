@@ -151,7 +151,7 @@ def _sqlite(file: Path) -> Engine:
     return engine
 
 
-def _postgresql(location: str) -> Engine:
+def postgresql_engine(location: str) -> Engine:
     try:
         url = make_url(location)
     except (ArgumentError, ValueError):
@@ -161,9 +161,13 @@ def _postgresql(location: str) -> Engine:
     if misread or url.get_backend_name() not in ("postgres", "postgresql"):
         raise InputError(_URL_FORM)
     try:
-        engine = _engine(url.set(drivername="postgresql+psycopg", query={**_LIBPQ, **url.query}))
+        return _engine(url.set(drivername="postgresql+psycopg", query={**_LIBPQ, **url.query}))
     except ImportError:
         raise missing_extra("postgres") from None
+
+
+def _postgresql(location: str) -> Engine:
+    engine = postgresql_engine(location)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:

@@ -1,7 +1,7 @@
 """What SQLite and PostgreSQL do by their manuals, and what the vault must make of it."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ from sqlalchemy import func, make_url, select, text
 
 from idm.messages import Filter
 from idm.storage import schema
+from idm.storage.paths import VaultPaths
 from infra.errors import InputError, NwfedError
 from infra.storage.database import open_database, snapshot
 from tests.idm.site import SUPI_A, SUPI_B, Site, ids
@@ -78,7 +79,11 @@ def test_filters_mean_the_same_in_both(site):
 
 
 @pytest.mark.slow
-def test_the_vault_outlives_its_connections_and_notices_a_second_writer(postgres, tmp_path):
+def test_the_vault_outlives_its_connections_and_notices_a_second_writer(
+    postgres, tmp_path, monkeypatch
+):
+    """Which can get in only while the first one's reservation is broken."""
+    monkeypatch.setattr(VaultPaths, "reserved", lambda _: nullcontext())
     url = postgres()
     (tmp_path / "second").mkdir()
     settings = f'database = "{url}"\nmaster_key_file = "{tmp_path}/master.key"'

@@ -1,6 +1,5 @@
 """On the project of the last release, which has every kind of state."""
 
-import os
 import random
 import shutil
 import sqlite3
@@ -8,7 +7,6 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -225,18 +223,23 @@ def test_the_files_are_those_of_one_moment(original, tmp_path, monkeypatch):
     assert first - second in (0, 1)
 
 
-def test_prefects_database_on_postgresql_is_covered(original, tmp_path, postgres, monkeypatch):
-    import psycopg
+@pytest.mark.parametrize("passphrase", ["x", "Password123!", "12121212121212121212"])
+def test_a_trivial_passphrase_is_refused(original, tmp_path, passphrase):
+    with pytest.raises(nwfed.InputError, match="at least 15 characters"):
+        api(original).backup(file := tmp_path / "backup", passphrase=passphrase)
+    assert not file.exists()
 
-    programs = ":".join(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{programs}")
-    original.edit("[idm]", f'[coordinator]\nprefect_database = "{(url := postgres())}"\n[idm]')
-    with psycopg.connect(url, autocommit=True) as database, original.serving(Kind.IDM):
-        database.execute("CREATE TABLE deployment_schedule AS SELECT '0 3 * * 1' AS cron")
+
+def test_a_trial_restore_leaves_the_running_originals_database_alone(original, tmp_path, postgres):
+    original.use_postgresql(postgres())
+    with original.serving(Kind.IDM) as cluster:
         api(original).backup(file := tmp_path / "backup")
-        database.execute("DELETE FROM deployment_schedule")
-        api(original).restore(file, only=original.folder / ".nwfed/prefect")
-        assert database.execute("SELECT * FROM deployment_schedule").fetchall() == [("0 3 * * 1",)]
+        trial = elsewhere(original, tmp_path / "trial")
+        before = administrator(cluster).records(Filter(action="restore"))
+        with pytest.raises(nwfed.InputError, match=r"another copy.*idm\.database"):
+            api(trial).restore(file)
+        assert administrator(cluster).records(Filter(action="restore")).equals(before)
+    assert not list(trial.folder.glob(".nwfed/idm/[jm]*"))
 
 
 ON_A_FULL_DISK = """
