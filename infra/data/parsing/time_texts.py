@@ -126,7 +126,8 @@ def written_times(
         if size == _SAMPLE:
             texts = without(texts, ~texts.str.contains(LOOKS_LIKE_A_DATE))
             texts = replaced(texts, r"(:[0-9]{2}),([0-9])", "$1.$2")
-            texts = replaced(texts, r"(?i)\bsept\b", "Sep")
+            texts = replaced(texts, r"(?i)\b(?:(sep)t|(tue)s|(thu)rs?)\b", "$1$2$3")
+            tried.clear()  # What failed may fit the texts as they are now.
         elif len(sample) == len(present):
             break
         size *= 8

@@ -40,6 +40,11 @@ def test_the_usual_spellings_of_a_time_are_one_instant():
     assert instants(["14-MAR-85", "14.3.85"], time_zone="UTC") == [day.replace(year=1985)] * 2
 
 
+@pytest.mark.parametrize("text", ["17.09.2026 08:00:00,25", "Thurs 17 Sept 2026 08:00:00.25"])
+def test_spellings_that_strftime_lacks_are_read(text):
+    assert instants([text], time_zone="UTC") == [datetime(2026, 9, 17, 8, 0, 0, 250_000, UTC)]
+
+
 TOOLS = {
     "tshark": "Mar  1, 2026 10:00:00.000000000 CET",
     "FreeRADIUS": "Mar  1 2026 10:00:00 CET",
