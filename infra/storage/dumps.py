@@ -7,7 +7,8 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+
+from sqlalchemy import make_url
 
 from infra.errors import InputError, NwfedError
 from infra.storage import checksum
@@ -66,14 +67,13 @@ def _client(url: str, program: str, *arguments: str) -> Iterator[Iterable[bytes]
     if not shutil.which(program):
         raise InputError(f"this needs PostgreSQL's `{program}` on PATH")
     # Any user of this machine can read a command line.
-    password = urlsplit(url).password
-    secret = {"PGPASSWORD": unquote(password)} if password else {}
-    target = url.replace(f":{password}@", "@", 1) if password else url
+    parsed = make_url(url)
+    options = {**parsed.translate_connect_args(username="user"), **parsed.query}
     with subprocess.Popen(
-        [program, "--no-password", f"--dbname={target}", *arguments],
+        [program, "--no-password", "--dbname=postgresql://", *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | secret,
+        env=os.environ | {f"PG{key.upper()}": str(value) for key, value in options.items()},
     ) as process:
         yield process.stdout or ()
         complaint = process.communicate()[1].decode(errors="replace").partition("\n")[0]
