@@ -127,8 +127,8 @@ class Sql(Section):
         return url if file == url else f"sqlite:///{_path(file, info)}"
 
     def __str__(self) -> str:
-        """Without the login."""
-        return re.sub(r"(?s)(?<=://).*@|\?.*", "", self.url)
+        """Without the login. With a ? before an @, either may be part of the password."""
+        return re.sub(r"(?s)(?<=://)(?:.*\?.*@.*|.*@)|\?.*", "", self.url)
 
 
 def _path(value: object, info: ValidationInfo) -> Path | str:

@@ -79,6 +79,8 @@ def _connect(source: Sql, stack: ExitStack) -> "sa.Connection":
 def _cause(error: BaseException | None) -> str:
     if re.match("no such |unable to open|file is not|attempt to write", str(error)):  # SQLite
         return str(error)
+    if str(error).startswith("Could not decode to UTF-8"):
+        return "it holds text that is not UTF-8; leave that column out of the query"
     if type(error).__name__ == "OperationalError" and not hasattr(error, "sqlite_errorname"):
         return "the database cannot be reached, or refuses the login; check the URL and PGPASSWORD"
     return f"the query fails with {type(error).__name__}; try it in the database's own client"

@@ -191,3 +191,15 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     )
     for name, line in zip(files, ended.stdout.splitlines(), strict=True):
         assert name in line and ("limit" in line or "quote" in line)
+
+
+def test_text_in_sqlite_that_is_not_utf_8_is_named_and_not_quoted(tmp_path):
+    (tmp_path / "a.db").touch()
+    query = f"SELECT '{CANARY}' || CAST(x'fc' AS TEXT) AS name"
+    shown = refusal(lambda: read_table(Sql(url=f"sqlite:///{tmp_path}/a.db", query=query)))
+    assert "not UTF-8" in shown and CANARY not in shown
+
+
+@pytest.mark.parametrize("rest", ["u:se@cret@db/a", "u:se?cret@db/a", "db/a?password=se@cret"])
+def test_a_query_is_named_without_any_part_of_its_password(rest):
+    assert str(Sql(url=f"postgresql://{rest}", query="a")) in ("postgresql://db/a", "postgresql://")
