@@ -17,6 +17,7 @@ from infra.config.dataset import ALIASES, STABLE_TYPES, BindingsFile
 from infra.config.table import fold
 from infra.data.derived import filtered, mentioned, with_keys
 from infra.data.identifiers.types import explain, normalise, scopes
+from infra.data.parsing.cells import FORMULA_ERRORS
 from infra.data.parsing.clocks import clock_of
 from infra.data.parsing.times import times
 from infra.data.reader import read_table
@@ -109,6 +110,10 @@ def check(cells: pl.DataFrame, file: BindingsFile) -> pl.DataFrame:
     refuse(anchorless, f"{' or '.join(stable)} is empty, so the row belongs to nobody")
 
     limits = {given: times(table, given) for given in ("valid_from", "valid_to") if given in cells}
+    for given in (given for given in limits if cells[given].dtype == pl.String):
+        # Elsewhere such a cell is a missing value, which here would mean no limit.
+        failed = cells[given].str.contains_any(list(FORMULA_ERRORS), ascii_case_insensitive=True)
+        refuse(failed, f"{given} is a spreadsheet's error; write the time, or nothing for no limit")
     for given, name, default in (("valid_from", "start", ALWAYS), ("valid_to", "end", FOREVER)):
         moments = limits[given].dt.epoch("us").fill_null(default) if given in cells else default
         frame = frame.with_columns(pl.lit(moments, pl.Int64).alias(name))

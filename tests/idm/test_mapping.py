@@ -146,6 +146,7 @@ def test_a_faulty_file_is_refused_with_its_place_and_no_value(lite):
         (f"supi,ipv4\n{SUPI_A},10.0.0.1\n,10.0.0.2", "row 3: supi is empty"),
         (f"supi,valid_from,valid_to\n{SUPI_A},2026-03-02,2026-03-01", "row 2: valid_to is before"),
         (f"supi,valid_from\n{SUPI_A},soon", "row 2: the column 'valid_from' holds no time"),
+        (f"supi,valid_to\n{SUPI_A},\n{SUPI_B},#VALUE!", "row 3: valid_to is a spreadsheet's error"),
         (f"supi,valid_form\n{SUPI_A},2026-03-01", "column 2 is none of"),
         ("ipv4\n10.0.0.1", "needs a column of one of supi"),
     ]

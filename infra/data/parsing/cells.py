@@ -8,9 +8,10 @@ import polars as pl
 from infra.runtime.threads import ThreadPool
 
 PADDING = " \t\r\n\u00a0\u2007\u2009\u202f\u200b\u200e\u200f\u202a\u202c\u202d\ufeff"
+FORMULA_ERRORS = frozenset({"#div/0!", "#value!", "#ref!"})
 MISSING = frozenset(
     {"", "-", "--", "\u2013", "\u2014", "?", ".", "na", "n/a", "n.a.", "nan", "nat", "<na>"}
-    | {"null", "(null)", "nil", "none", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#ref!"}
+    | {"null", "(null)", "nil", "none", "\\n", "#n/a", "#nv", *FORMULA_ERRORS}
 )
 
 Repair = Callable[[pl.Series], pl.Series]
