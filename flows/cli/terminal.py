@@ -1,5 +1,6 @@
 """Progress on standard error, results on standard output. No text is read as markup."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -46,9 +47,9 @@ def show(sections: Sequence[Section]) -> None:
         if section.text or section.items or section.table:
             out.print(f"\n{section.title}", style="bold")
         if section.text:
-            out.print(printable(section.text))
+            _paragraph(section.text)
         for item in section.items:
-            out.print(f"- {printable(item)}")
+            _paragraph(f"- {item}")
         if section.table:
             header, *rows = ([*map(printable, row)] for row in section.table)
             table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header))
@@ -57,3 +58,11 @@ def show(sections: Sequence[Section]) -> None:
             for row in rows:
                 table.add_row(*row)
             out.print(table)
+
+
+def _paragraph(text: str) -> None:
+    """Rich would cut a word that is wider than the screen, such as a path to copy."""
+    lines = textwrap.wrap(
+        printable(text), out.width, break_long_words=False, break_on_hyphens=False
+    )
+    out.print("\n".join(lines), soft_wrap=True)
