@@ -72,7 +72,10 @@ class Spelling:
         may_be_imsi = value.isdigit() and len(value) >= _IMSI_DIGITS
         implied = "gpsi" if self.region and not may_be_imsi else None
         if (kind := self.type or next(shown, implied)) is None:
-            raise InputError("say what kind of identifier it is, as in --type supi or --type gpsi")
+            raise InputError(
+                "say what kind of identifier it is, as in --type supi or --type gpsi; "
+                "for a phone number in national form, give its country, as in --region DE"
+            )
         kind = ALIASES.get(kind, kind)
         return checked(Identifier, **{**vars(self), "type": kind, "value": value})
 

@@ -170,6 +170,7 @@ def test_a_mistyped_command_says_what_to_type(lite, nwfed):
         ("idm erase --file leavers.txt --type app", "not utf-8 text"),
         ("idm erase 001019876543210", "--type supi"),
         ("idm erase 001019876543210 --region DE", "--type supi"),
+        ("idm erase 015112345678", "--region DE"),
         ("idm erase 001019876543210 --type sim", "type: Input should be"),
         ("idm rotate", "name a study"),
         ("idm rotate chrun", "churn"),
