@@ -1,11 +1,11 @@
 """The vault's memory, disk and start-up after each of three years of daily C-RNTI files.
 
-    python -m benchmarks.retention [--size 1000] [--keep-days 90]
+    python -m benchmarks.retention [--size 1000] [--keep-days 90] [--import-every 5]
 
-A file of `size` connections arrives and is imported on each simulated day, and files past their
-days are deleted. All of that happens in this process, whose memory is the first figure. At each
-year's end a copy of the project is started as `nwfed serve idm` does, and timed until it has
-answered a participant's poll for erasures and mapped one C-RNTI.
+A file of `size` connections arrives on each simulated day, and is deleted after `keep_days`. The
+vault that imports them runs in this process, whose memory is the first figure. At each year's end
+a copy of the project is started as `nwfed serve idm` does, and timed until it has answered a
+participant's poll for erasures and mapped one C-RNTI.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def stored(vault: Vault) -> tuple[float, float, int]:
     return disk / 1e6, (segments or 0) / 1e6, vault.store.checkpoint().seq
 
 
-def simulate(folder: Path, size: int, keep_days: int) -> list[tuple[object, ...]]:
+def simulate(folder: Path, size: int, keep_days: int, every: int) -> list[tuple[object, ...]]:
     """The days lie ahead, so that the started copy, on the real clock, finds nothing to expire."""
     project, random, rows = load(folder / "nwfed.toml"), np.random.default_rng(), []
     paths, first, day = VaultPaths(project), now() // DAY, 0
@@ -88,7 +88,8 @@ def simulate(folder: Path, size: int, keep_days: int) -> list[tuple[object, ...]
             latest = connections(size, (first + day) * DAY, random)
             latest.write_csv(folder / f"bindings/{day}.csv")
             (folder / f"bindings/{day - keep_days}.csv").unlink(missing_ok=True)
-            refresh(vault, Call(paths.role, "import-bindings"))
+            if day % every == 0 or day % 365 == 0:
+                refresh(vault, Call(paths.role, "import-bindings"))
             if day % 365 == 0:
                 running = psutil.Process().memory_info().rss / 1e6
                 with vault.store.reading() as registry:
@@ -103,13 +104,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=1000, help="connections a day")
     parser.add_argument("--keep-days", type=int, default=90)
+    parser.add_argument("--import-every", type=int, default=5, help="days")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "bindings").mkdir()
         config = CONFIG.replace("[idm]", f"[idm]\nkeep_days = {options.keep_days}")
         (folder / "nwfed.toml").write_text(config)
-        print_table(HEADER, simulate(folder, options.size, options.keep_days))
+        print_table(HEADER, simulate(folder, options.size, options.keep_days, options.import_every))
 
 
 if __name__ == "__main__":
