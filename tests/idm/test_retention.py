@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from sqlalchemy import Engine, event, func, select
 
+from flows.cli.init import init
 from idm.audit.log import Call
 from idm.storage import schema
 from idm.storage.store import Store
@@ -132,3 +133,8 @@ def test_nothing_goes_until_it_is_set_and_then_only_ended_temporary_bindings(sit
     late_end = f"supi,ipv4,valid_from,valid_to\n{SUPI_B},10.0.0.2,2026-03-01 10:00,2026-03-01 11:00"
     assert site.load(late_end).too_old == 1
     assert holders() == ["unknown", "unknown", of_b, of_a]
+
+
+def test_a_new_project_has_a_retention(tmp_path):
+    init(config=tmp_path / "nwfed.toml")
+    assert load(tmp_path / "nwfed.toml").idm.keep_days == 90

@@ -326,6 +326,17 @@ def test_the_audit_flow_leaves_its_checkpoint(up):
     assert "Signature" in report
 
 
+@pytest.mark.long
+def test_the_audit_flow_names_its_damaged_checkpoint(up):
+    assert up.ending(up.trigger("audit/mapping-log")) == "COMPLETED"
+    whole = (saved := up.folder / ".nwfed/coordinator/audit-checkpoint.json").read_bytes()
+    for content in (b"", whole[:50], whole.replace(b'"seq":', b'"seq":1')):
+        saved.write_bytes(content)
+        assert up.ending(run_id := up.trigger("audit/mapping-log")) == "FAILED"
+        assert str(saved) in up.api("GET", f"/flow_runs/{run_id}")["state"]["message"]
+    saved.write_bytes(whole)
+
+
 def test_a_schedule_from_the_ui_fires_and_survives_a_restart(up, browser):
     page, hosts = logged_in(up, browser), set()
     page.on("response", lambda response: hosts.add(urlsplit(response.url).hostname))

@@ -9,6 +9,7 @@ import re
 import shutil
 from contextlib import closing, suppress
 from fnmatch import fnmatch
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -16,7 +17,7 @@ import pytest
 from fl_metrics.anlf.client import AnlfClient
 from fl_metrics.horizontal.server import coordinator as horizontal
 from fl_metrics.mtlf.client import MtlfClient
-from flows.backup import contents
+from flows.nef.requests import Requests, TrainingRequest
 from flows.orchestrator import settings
 from flows.services.durable_state import guarded
 from idm.client import VaultClient
@@ -25,16 +26,21 @@ from infra.errors import ForbiddenError, NwfedError
 from infra.node import Node
 from infra.roles import Kind, Role
 from infra.runtime.runs import Run
+from infra.sbi.smf.subscription import Smf, SmfSubscription
 from infra.storage.checksum import require_sound_structure
 from infra.storage.dumps import dump_sqlite
+from tests.infra.sbi.smfs import StandardSmf
 from tests.released.state import unpack
-from tests.support import until
+from tests.support import free_ports, until
+from tests.vfl.training.network import report
 from vfl.alignment.coordinator import align
 from vfl.alignment.export import current_rows
-from vfl.erasure.sweep import sweep
+from vfl.alignment.store import Alignments
+from vfl.erasure.sweep import sweep, sweep_first_release
 from vfl.inference.coordinator import predict
 from vfl.ingest import batches
 from vfl.training import coordinator as vertical
+from vfl.training.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow
 RUN = Run("damage")
@@ -43,8 +49,8 @@ RUN = Run("damage")
 class Network:
     """The last release's project, after today's code has written every kind of file anew."""
 
-    def __init__(self, released, cluster):
-        self.cluster, self.expected = cluster, released.expected
+    def __init__(self, released, cluster, smf):
+        self.cluster, self.expected, self.smf = cluster, released.expected, smf
         self.state, node = cluster.project.state, cluster.coordinator
         align(node, "churn", RUN)
         self.card = vertical.train(node, "churn", RUN)
@@ -52,8 +58,15 @@ class Network:
         AnlfClient(node).outcome(
             MtlfClient(node).publish(*horizontal.train(node, "quality", RUN, None))
         )
-        self.scores()
+        with patch.object(Alignments, "discard"):  # As when the prediction is killed.
+            self.scores()
+        self.subscribed()
+        self.owner()
+        asked = {"extNwdafId": "churn", "vflTrainSubs": [{"event": "E", "vflCorrId": "1"}]}
+        Requests(node).save(TrainingRequest(member="shop", asked=asked, time=1))
         with self.person(Kind.ADMINISTRATOR, "admin") as admin:
+            until(lambda: not VaultClient(admin).erasures()[-1].waiting_for, 60)
+            self.erasure_at_upgrade = VaultClient(cluster.node("shop")).latest_erasure().record
             admin.trust.revoke(Role("operator", Kind.SOURCE, "probe"))
             VaultClient(admin).rotate_master()
             VaultClient(admin).erase([Identifier(type="supi", value="imsi-001010000000011")])
@@ -96,8 +109,51 @@ class Network:
     def erasure(self):
         return sweep(node := self.cluster.node("shop"), VaultClient(node), 1)
 
-    def rounds(self):
-        return horizontal.train(self.cluster.coordinator, "quality", RUN, None)[0].training.loss
+    def old_scores(self):
+        """A file of the first release must outlast all erasures up to the upgrade."""
+        node = self.cluster.node("shop")
+        (file := node.folder / "predictions/plan/old.csv").write_text("phone,scored\n1,true")
+        try:
+            return sweep_first_release(node, self.erasure_at_upgrade), file.read_text()
+        finally:
+            file.unlink()
+
+    def inputs(self):
+        (file,) = self.state.glob("participant-shop/alignments/churn/*/inputs.arrow")
+        return Alignments(file.parents[3], "churn").get(file.parent.name).inputs().rows()
+
+    def subscribed(self):
+        smf = Smf("smf", self.smf.address, ["PDU_SES_EST"], "/events")
+        with closing(SmfSubscription(self.cluster.node(Kind.IDM), "smf", smf)) as subscription:
+            subscription.renew()
+            subscription.accept(self.smf.calls[-1].body["notifId"])
+            return subscription.confirmed > 0
+
+    def requests(self):
+        return Requests(self.cluster.coordinator).all()
+
+    def owner(self):
+        return settings.owner(self.cluster.project)
+
+    def rounds(self, study="quality", run=RUN):
+        if study == "churn":  # The card's figures have noise, and the label holder's do not.
+            card = vertical.train(self.cluster.coordinator, study, run)
+            return report(self.cluster, "shop", card)["training"]["loss"]
+        return horizontal.train(self.cluster.coordinator, study, run, None)[0].training.loss
+
+    def interrupt(self, study):
+        """Once the first checkpoint is stored."""
+
+        def put(checkpoint, finished, store=Checkpoint.put):
+            progress("rounds", finished.number, None)
+            store(checkpoint, finished)
+
+        def progress(what, done, _):
+            if what == "rounds" and done:
+                raise NwfedError("interrupted")
+
+        with patch.object(Checkpoint, "put", put), pytest.raises(NwfedError, match="interrupted"):
+            self.rounds(study, Run("damage", progress=progress))
 
     def revoked(self):
         trust = self.cluster.coordinator.trust
@@ -126,38 +182,58 @@ KINDS = {
     "idm/journal/erased.*": (Kind.IDM, Network.pseudonyms),
     "idm/journal/head": (Kind.IDM, Network.pseudonyms),
     "idm/journal/masters": (Kind.IDM, Network.pseudonyms),
+    "idm/sources/*.json": (None, Network.subscribed),
+    "mtlf/address": (Kind.MTLF, Network.registry),
     "mtlf/models.db": (Kind.MTLF, Network.registry),
     "mtlf/files/*": (Kind.MTLF, Network.registry),
     "anlf/decisions.db": (Kind.ANLF, Network.served),
     "anlf/files/*": (Kind.ANLF, Network.served),
     "participant-core/identity.pem": ("core", Network.export),
     "participant-core/alignments/churn/state.json": ("core", Network.export),
-    "participant-core/alignments/churn/*/manifest.json": ("core", Network.export),
-    "participant-core/alignments/churn/*/pseudonyms": ("core", Network.export),
-    "participant-core/alignments/churn/*/rows.arrow": ("core", Network.export),
+    "participant-core/alignments/churn/{current}/manifest.json": ("core", Network.export),
+    "participant-core/alignments/churn/{current}/pseudonyms": ("core", Network.export),
+    "participant-core/alignments/churn/{current}/rows.arrow": ("core", Network.export),
     "participant-core/arrivals.sqlite": ("core", Network.arrived),
     "participant-core/erasures-applied": ("core", Network.export),
     "participant-core/models/*.json": ("core", Network.scores),
     "participant-shop/models/*.json": ("shop", Network.scores),
     "participant-shop/predictions/*/*.pseudonyms": ("shop", Network.erasure),
+    "participant-shop/alignments/churn/*/inputs.arrow": (None, Network.inputs),
+    "participant-shop/erasure-at-upgrade": (None, Network.old_scores),
     "participant-edge/groups/field.json": ("edge", Network.rounds),
     "participant-edge/trainings/quality": ("edge", Network.rounds),
     "trust/operator.pem": (Kind.MTLF, Network.registry),
     "trust/operator.key": (None, Network.issued),
     "trust/*.revoked": (None, Network.revoked),
     "id": (Kind.MTLF, Network.registry),
+    "coordinator/training-requests/*.json": (None, Network.requests),
+    "prefect/owner": (None, Network.owner),
     "prefect/login": (None, Network.login),
     "prefect/prefect.db": (None, Network.prefect),
 }
+CHECKPOINTS = {
+    "participant-core/drafts/churn/*.json": "churn",
+    "participant-shop/drafts/churn/*.json": "churn",
+    "coordinator/trainings/delay.json": "delay",
+    "coordinator/trainings/forest.json": "forest",
+}
+FOREST = """[studies.forest]
+kind = "horizontal"
+datasets = ["core.field", "ran.field", "edge.field"]
+model = "trees"
+rounds = 11
+depth = 2
+patience = 0
+"""
 
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
     released = unpack(tmp_path_factory.mktemp("damage"))
-    with released.serving(
-        Kind.IDM, Kind.MTLF, Kind.ANLF, Kind.COORDINATOR, Kind.PARTICIPANT
-    ) as cluster:
-        yield Network(released, cluster)
+    released.edit("[idm]", f'{FOREST}[idm]\nh2c_listen = "127.0.0.1:{free_ports(1)[0]}"')
+    kinds = Kind.IDM, Kind.MTLF, Kind.ANLF, Kind.COORDINATOR, Kind.PARTICIPANT
+    with released.serving(*kinds) as cluster, StandardSmf().serving() as smf:
+        yield Network(released, cluster, smf)
 
 
 def damaged_copies(content, dice, flips):
@@ -176,7 +252,8 @@ def damaged_copies(content, dice, flips):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_result_is_right_or_the_error_names_the_file(network, kind, flips, tmp_path):
     (role, probe), cluster = KINDS[kind], network.cluster
-    file = max(network.state.glob(kind), key=lambda path: path.stat().st_mtime)
+    pattern = kind.format(current=Alignments(cluster.node("core").folder, "churn").current_id)
+    file = max(network.state.glob(pattern), key=lambda path: path.stat().st_mtime)
     folder = network.state / file.relative_to(network.state).parts[0]
     right = probe(network)
 
@@ -215,12 +292,39 @@ def test_the_result_is_right_or_the_error_names_the_file(network, kind, flips, t
             cluster.start(role)
 
 
-def test_no_kind_of_file_is_left_out(network, tmp_path):
+def test_no_export_is_made_of_rows_with_a_zeroed_block(network):
+    store = Alignments(network.cluster.node("core").folder, "churn")
+    whole = (file := store.get(store.current_id).folder / "rows.arrow").read_bytes()
+    assert len(whole) > 5120
+    file.write_bytes(whole[:512] + bytes(4096) + whole[4608:])
+    with pytest.raises(NwfedError, match=f"{file} is damaged.*align"):
+        network.export()
+    file.write_bytes(whole)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "study"), CHECKPOINTS.items())
+def test_a_training_repeats_the_rounds_of_a_damaged_checkpoint(network, kind, study):
+    align(network.cluster.coordinator, "churn", RUN)
+    right, dice = network.rounds(study), random.Random(kind)
+    for number in range(4):
+        network.interrupt(study)
+        (file,), notes = network.state.glob(kind), []
+        file.write_bytes([whole := file.read_bytes(), *damaged_copies(whole, dice, 1)][number])
+        loss = network.rounds(study, Run("damage", note=notes.append))
+        assert loss == pytest.approx(right, rel=1e-3)
+        assert any("after round" in note for note in notes) == (number == 0)
+
+
+def test_no_kind_of_file_is_left_out(network):
     """An empty file holds nothing to damage, and scores and reports are for people to read."""
-    patterns = [
-        re.sub(r"participant-\w+|churn|quality|field|operator", "*", kind) for kind in KINDS
-    ]
-    patterns += ["*/identity.pem", "*/predictions/*/*.csv", "*/reports/*"]
-    for (name, *_), content in contents.entries(network.cluster.project, tmp_path, print):
-        if b"".join(content) and name.startswith("state/"):
-            assert any(fnmatch(name, f"state/{pattern}") for pattern in patterns), name
+    align(network.cluster.coordinator, "churn", RUN)
+    network.interrupt("churn")
+    network.interrupt("forest")
+    varying = r"participant-\w+|churn|quality|field|operator|{current}"
+    patterns = [re.sub(varying, "*", kind) for kind in (*KINDS, *CHECKPOINTS)]
+    patterns += ["*/identity.pem", "*/address", "*/predictions/*/*.csv", "*/reports/*"]
+    patterns += ["*-wal", "*-shm"]  # SQLite's, while it is open.
+    files = (path for path in network.state.rglob("*") if path.is_file() and path.stat().st_size)
+    names = [str(file.relative_to(network.state)) for file in files]
+    assert [name for name in names if not any(fnmatch(name, each) for each in patterns)] == []
