@@ -111,7 +111,7 @@ class Scorer:
         """A forecast is of the label one horizon after each row, from it and earlier rows."""
         if not self.forecast:
             return Predictions.of(self._run(frame), self.classes)
-        frame = lagged(frame, self._schema.label, self.forecast, ahead=True)
+        frame = lagged(frame, self._schema.label, self.forecast, self.reading, ahead=True)
         times = column(frame, self.forecast.time)
         return replace(Predictions.of(self._run(frame), self.classes), times=times)
 
@@ -120,7 +120,7 @@ class Scorer:
         if not self.forecast:
             return self.predict_table(table.filter(rows))
         label, frame = self._schema.label, read_columns(self.reading, table, self.columns)
-        frame = lagged(frame, label, self.forecast, ahead=False).filter(rows)
+        frame = lagged(frame, label, self.forecast, self.reading, ahead=False).filter(rows)
         result = Predictions.of(self._run(frame), self.classes)
         return replace(result, values=without(result.values, column(frame, label).is_null()))
 
@@ -128,7 +128,7 @@ class Scorer:
         """Rows without a label are skipped. Classes that the model lacks count as one more."""
         label = self._schema.label
         if self.forecast:
-            frame = lagged(frame, label, self.forecast, ahead=False)
+            frame = lagged(frame, label, self.forecast, self.reading, ahead=False)
         frame = frame.filter(as_texts(column(frame, label)) != "")
         result = self._run(frame)
         if not self.classes:

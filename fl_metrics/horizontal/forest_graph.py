@@ -54,7 +54,8 @@ def _goes_left(graph: Graph, binning: Binning, left: Flags) -> str:
         return graph.apply("Flatten", graph.apply("Gather", table, code))
     values = name
     if binning.part:
-        values = graph.apply("Cast", time_part(graph, name, binning.part), to=TensorProto.DOUBLE)
+        whole = time_part(graph, name, binning.part, binning.time_zone)
+        values = graph.apply("Cast", whole, to=TensorProto.DOUBLE)
     tops = np.array([-np.inf, *binning.edges, np.inf])[left[:, : len(binning.edges) + 1].sum(1)]
     below = graph.apply("Cast", graph.apply("LessOrEqual", values, tops), to=TensorProto.FLOAT)
     return graph.apply("Where", is_missing(graph, name), otherwise, below)

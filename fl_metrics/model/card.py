@@ -44,7 +44,7 @@ class Vertical(_Record):
 
 
 class HourMean(_Record):
-    hour: int  # Of the day, in UTC.
+    hour: int  # Of the day.
     truth: float
     forecast: float
 
@@ -55,6 +55,7 @@ class Baselines(_Record):
     horizon: str
     last_value: Metrics
     last_day: Metrics
+    time_zone: str = "UTC"  # Of the hours.
     by_hour: list[HourMean]  # Only hours in which every participant has several rows.
 
 

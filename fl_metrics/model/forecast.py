@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from fl_metrics.model.calendar import utc_offset
 from fl_metrics.model.columns import as_numbers, as_texts, column
 from infra.config.horizontal import SECONDS, Forecast
 from infra.data.parsing.categories import canonical
+from infra.data.reading import Reading
 from infra.errors import InputError
 
 _MARK = " @-"
@@ -33,28 +35,36 @@ def source_columns(features: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name.rpartition(_MARK)[0] for name in features))
 
 
-def lagged(rows: pl.DataFrame, label: str, forecast: Forecast, *, ahead: bool) -> pl.DataFrame:
+def lagged(
+    rows: pl.DataFrame, label: str, forecast: Forecast, reading: Reading, *, ahead: bool
+) -> pl.DataFrame:
     """For each row, in order, the time to forecast and what is known one horizon before it.
 
     With `ahead`, that time is one horizon after the row's. Otherwise it is the row's own, and the
     label comes along, except where the series has no past yet.
     """
     time, labels, horizon = column(rows, forecast.time), column(rows, label), forecast.seconds
-    keys = _keys(rows, forecast)
-    targets = keys.with_columns(pl.col(_TIME) + 1000 * horizon * ahead).with_row_index(_ROW)
-    targets = targets.sort(_TIME)
+    keys, zone = _keys(rows, forecast), reading.time_zone(forecast.time)
+    due = _later(keys[_TIME], horizon * ahead, zone)
+    known = keys[_TIME] if ahead else _later(due, -horizon, zone)
 
     def looked_up(past: pl.DataFrame, lag: int) -> pl.DataFrame:
-        found = targets.with_columns(pl.col(_TIME) - 1000 * lag).join_asof(
-            past.sort(_TIME),
-            on=_TIME,
-            by=_SERIES,
-            tolerance=None if lag == horizon else 1000 * horizon,
-            check_sortedness=False,
+        moments = known if lag == horizon else _later(due, -lag, zone).clip(upper_bound=known)
+        found = (
+            keys.with_columns(moments)
+            .with_row_index(_ROW)
+            .sort(_TIME)
+            .join_asof(
+                past.sort(_TIME),
+                on=_TIME,
+                by=_SERIES,
+                tolerance=None if lag == horizon else 1000 * horizon,
+                check_sortedness=False,
+            )
         )
         return found.sort(_ROW).drop(_ROW, _TIME, _SERIES).rename(lambda name: lag_name(name, lag))
 
-    days = targets.sort(_ROW)[_TIME].cast(pl.Float64).to_numpy() / _MILLISECONDS_A_DAY
+    days = due.cast(pl.Float64).to_numpy() / _MILLISECONDS_A_DAY
     features, history = [pl.Series(time.name, days)], keys.hstack([labels]).drop_nulls()
     lags = {horizon, 2 * horizon, 3 * horizon, *(seasonal_lag(forecast, unit) for unit in "dw")}
     for lag in sorted(lags):
@@ -67,6 +77,17 @@ def lagged(rows: pl.DataFrame, label: str, forecast: Forecast, *, ahead: bool) -
     if not ahead:
         features.append(pl.select(pl.when(features[1].is_not_null()).then(labels)).to_series())
     return pl.DataFrame(features)
+
+
+def _later(milliseconds: pl.Series, seconds: int, zone: str) -> pl.Series:
+    """Whole days count by the local clock, so that they lead to the same hour."""
+    moved = milliseconds + 1000 * seconds
+    if seconds % SECONDS["d"]:
+        return moved
+    before, after = (
+        utc_offset(t.to_numpy() / _MILLISECONDS_A_DAY, zone) for t in (milliseconds, moved)
+    )
+    return moved - pl.Series((after - before) * _MILLISECONDS_A_DAY).round().cast(pl.Int64)
 
 
 def _keys(rows: pl.DataFrame, forecast: Forecast) -> pl.DataFrame:

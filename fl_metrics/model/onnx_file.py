@@ -11,7 +11,7 @@ import polars as pl
 from onnx import GraphProto, TensorProto, compose, helper
 
 from fl_metrics.metrics import Floats
-from fl_metrics.model.calendar import CYCLES, Part
+from fl_metrics.model.calendar import CYCLES, TimePart, clock_changes
 from fl_metrics.model.columns import as_codes
 from fl_metrics.model.schema import METADATA_KEY, Metadata, Schema
 from fl_metrics.onnx_graph import Graph
@@ -82,7 +82,9 @@ def _features(graph: Graph, schema: Schema) -> str:
         parts.append(graph.apply("Where", is_missing(graph, raw), np.zeros(1), scaled))
     codes = [category_code(graph, name, known) for name, known in schema.texts.items()]
     codes += [
-        time_part(graph, name, part) for name, each in schema.calendar.items() for part in each
+        time_part(graph, name, part, schema.reading.time_zone(name))
+        for name, each in schema.calendar.items()
+        for part in each
     ]
     if codes:
         flags = [
@@ -109,14 +111,27 @@ def category_code(graph: Graph, name: str, known: list[str]) -> str:
     )
 
 
-def time_part(graph: Graph, name: str, part: Part) -> str:
+def time_part(graph: Graph, name: str, part: TimePart, zone: str) -> str:
     """As `calendar_part`, with -1 for a missing time."""
     per_day, offset, length = (np.array(number) for number in CYCLES[part])
-    units = graph.apply("Add", graph.apply("Mul", name, per_day * 1.0), offset)
+    local = graph.apply("Add", name, _utc_offset(graph, name, zone))
+    units = graph.apply("Add", graph.apply("Mul", local, per_day * 1.0), offset)
     whole = graph.apply("Cast", graph.apply("Floor", units), to=TensorProto.INT64)
     return graph.apply(
         "Where", is_missing(graph, name), np.array(-1), graph.apply("Mod", whole, length)
     )
+
+
+def _utc_offset(graph: Graph, name: str, zone: str) -> str:
+    """ONNX has no search, so this one halves the table of the zone's changes step by step."""
+    starts, offsets = clock_changes(zone)
+    table, place = graph.apply("Identity", starts), graph.apply("Identity", np.array(0))
+    for bit in reversed(range((len(starts) - 1).bit_length())):
+        probe = graph.apply("Add", place, np.array(2**bit))
+        probe = graph.apply("Min", probe, np.array(len(starts) - 1))
+        reached = graph.apply("GreaterOrEqual", name, graph.apply("Gather", table, probe))
+        place = graph.apply("Where", reached, probe, place)
+    return graph.apply("Gather", offsets, place)
 
 
 def is_missing(graph: Graph, numbers: str) -> str:

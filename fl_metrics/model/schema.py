@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fl_metrics.model.calendar import CYCLES, Part
+from fl_metrics.model.calendar import CYCLES, TimePart
 from infra.config.horizontal import Forecast
 from infra.data.reading import Reading
 
@@ -37,7 +37,7 @@ class Schema(Record):
     tolerance: float | None = None
     numbers: dict[str, Scaling]
     texts: dict[str, Annotated[list[str], Field(min_length=1)]]
-    calendar: dict[str, list[Part]] = Field(default_factory=dict)
+    calendar: dict[str, list[TimePart]] = Field(default_factory=dict)
     reading: Reading = Reading()  # How the participants read their files. Older models have none.
 
     @property

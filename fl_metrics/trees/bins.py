@@ -1,7 +1,7 @@
 """Features as bin numbers, and the splits that may be made of them."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
 from fl_metrics.metrics import Floats
-from fl_metrics.model.calendar import CYCLES, Part, calendar_part
+from fl_metrics.model.calendar import CYCLES, TimePart, calendar_part
 from infra.config.table import fold
 from infra.config.vertical import TreeSettings
 from infra.crypto import coin
@@ -30,7 +30,8 @@ class Binning(BaseModel):
     """Holds feature values. The last bin is for missing numbers, or rare and unknown categories."""
 
     name: str
-    part: Part | None = None  # Of the time in that column.
+    part: TimePart | None = None  # Of the time in that column.
+    time_zone: str = "UTC"  # Of that part.
     edges: list[float] = Field(default_factory=list, repr=False)  # Each the top of a bin.
     categories: list[str] | None = Field(None, repr=False)  # "" stands for a missing one.
     fallback: int = Field(ge=0, lt=MAX_BINS)
@@ -50,7 +51,7 @@ class Binning(BaseModel):
                 known = as_text(pl.Series(self.categories).cast(pl.Float64, strict=False))
                 codes = codes.fill_null(category_codes(column, known.fill_null("?").to_list()))
             return codes.fill_null(self.fallback).cast(pl.UInt8).to_numpy()
-        values = _numbers(column, self.part)
+        values = _numbers(column, self.part, self.time_zone)
         bins = np.searchsorted(self.edges, values)
         return np.where(np.isnan(values), self.fallback, bins).astype(np.uint8)
 
@@ -93,14 +94,15 @@ class Columns:
 
     @classmethod
     def fit(
-        cls, frame: pl.DataFrame, rows: int, settings: TreeSettings, times: Collection[str] = ()
+        cls, frame: pl.DataFrame, rows: int, settings: TreeSettings, zones: Mapping[str, str]
     ) -> Self:
-        """Each of `times` also gives the hour of day and the day of week."""
+        """Each time, which `zones` names, also gives the hour of day and the day of week."""
         binnings = []
         for column in frame:
             if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-                parts = [None, *CYCLES] if column.name in times else [None]
-                binnings += [_quantiles(column, part, settings.bins) for part in parts]
+                binnings.append(_quantiles(column, settings.bins))
+                if zone := zones.get(column.name):
+                    binnings += [_quantiles(column, settings.bins, part, zone) for part in CYCLES]
             else:
                 binnings.append(_commonest(column, settings.bins, settings.min_bin))
         return cls(binnings, apply(binnings, frame, rows))
@@ -118,8 +120,10 @@ def apply(binnings: Sequence[Binning], frame: pl.DataFrame, rows: int) -> Codes:
     return codes
 
 
-def _quantiles(column: pl.Series, part: Part | None, bins: int) -> Binning:
-    values = _numbers(column, part)
+def _quantiles(
+    column: pl.Series, bins: int, part: TimePart | None = None, zone: str = "UTC"
+) -> Binning:
+    values = _numbers(column, part, zone)
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     tops = np.arange(len(distinct) - 1)
     if len(distinct) >= bins:
@@ -133,7 +137,9 @@ def _quantiles(column: pl.Series, part: Part | None, bins: int) -> Binning:
         # With no missing value to learn from, a later one is taken for the median.
         median = distinct[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
         fallback = int(np.searchsorted(edges, median))
-    return Binning(name=column.name, part=part, edges=edges.tolist(), fallback=fallback)
+    return Binning(
+        name=column.name, part=part, time_zone=zone, edges=edges.tolist(), fallback=fallback
+    )
 
 
 def edge_shares(bins: int) -> Floats:
@@ -149,11 +155,11 @@ def _commonest(column: pl.Series, bins: int, least: int) -> Binning:
     return Binning(name=column.name, categories=kept.to_list(), fallback=bins - 1)
 
 
-def _numbers(column: pl.Series, part: Part | None) -> Floats:
+def _numbers(column: pl.Series, part: TimePart | None, zone: str) -> Floats:
     numbers = column.cast(pl.Float64, strict=False)
     if numbers.null_count() > column.null_count():
         raise _unfit(column.name, "its data has text in a column that held numbers in training")
-    return calendar_part(numbers.to_numpy(), part) if part else numbers.to_numpy()
+    return calendar_part(numbers.to_numpy(), part, zone) if part else numbers.to_numpy()
 
 
 def _unfit(feature: str, fault: str) -> InputError:

@@ -175,11 +175,12 @@ def _forecast(card: ModelCard, baselines: Baselines) -> Section:
         "forecast": [(mean.hour, mean.forecast) for mean in baselines.by_hour],
     }
     title = f"Mean {card.label} by hour of day"
+    hours = f"hour, {baselines.time_zone}"
     return Section(
         f"Forecast {baselines.horizon} ahead",
         "Means are over all participants' series, in the hours for which each has several rows.",
         _compared(card, columns),
-        pictures=[charts.curves(title, "hour, UTC", series, figure)] if baselines.by_hour else [],
+        pictures=[charts.curves(title, hours, series, figure)] if baselines.by_hour else [],
     )
 
 

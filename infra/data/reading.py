@@ -37,9 +37,17 @@ class Reading(BaseModel):
         return next((rule.kind for rule in self.rules(name)), None)
 
     def is_time(self, name: str) -> bool:
-        """Also for what `aggregate` makes of a time, unless it counts, adds or spreads."""
-        source = re.sub("_(?:min|max|mean|median|mode|first|last)$", "", name)
-        return (self.kind(name) or self.kind(source)) == "time"
+        return self.kind(self._source_of(name)) == "time"
+
+    def time_zone(self, name: str) -> str:
+        """Of several that participants name, the first in the alphabet."""
+        zones = (rule.time_zone for rule in self.rules(self._source_of(name)))
+        return min(filter(None, zones), default="UTC")
+
+    def _source_of(self, name: str) -> str:
+        """What `aggregate` makes of a time is a time too, unless it counts, adds or spreads."""
+        merged = "_(?:min|max|mean|median|mode|first|last)$"
+        return name if self.kind(name) else re.sub(merged, "", name)
 
     def read(self, table: Table, names: Names = None) -> pl.DataFrame:
         """Those columns, typed as in training. What cannot be read is an InputError."""

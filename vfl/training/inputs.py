@@ -25,7 +25,10 @@ class Inputs:
     def of(cls, agreement: Agreement) -> Self:
         alignment, settings = agreement.alignment, agreement.plan.settings
         frame, features, labels = alignment.frame(), agreement.features, None
-        times = [name for name in alignment.features if alignment.reading.is_time(name)]
+        reading = alignment.reading
+        times = {
+            name: reading.time_zone(name) for name in alignment.features if reading.is_time(name)
+        }
         pseudonyms = alignment.pseudonyms()
         if not pseudonyms.any(axis=1).all():  # The parties may not have erased the same rows yet.
             raise InputError("a subscriber was erased since the alignment; run the flow again")

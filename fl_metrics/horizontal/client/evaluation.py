@@ -59,7 +59,8 @@ def baselines(
         )
         for lag in (forecast.seconds, seasonal_lag(forecast, "d"))
     )
-    hours = calendar_part(as_numbers(column(rows, forecast.time)), "hour").astype(np.int64)
+    days, zone = as_numbers(column(rows, forecast.time)), schema.reading.time_zone(forecast.time)
+    hours = calendar_part(days, "hour", zone).astype(np.int64)
     counts = np.bincount(hours, minlength=HOURS)
     few = (counts < least) & bool(rows.height)
     sums = [np.bincount(hours, values, HOURS)[query.hours] for values in (labels, forecasts[:, 0])]

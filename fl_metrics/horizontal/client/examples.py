@@ -38,8 +38,11 @@ class Examples:
             numbers[:, place] = np.nan_to_num(scaled)
         found = [as_codes(column(frame, name), known) for name, known in schema.texts.items()]
         for name, parts in schema.calendar.items():
-            days = as_numbers(column(frame, name))
-            found += (np.nan_to_num(calendar_part(days, p), nan=CYCLES[p].length) for p in parts)
+            days, zone = as_numbers(column(frame, name)), schema.reading.time_zone(name)
+            for part in parts:
+                found.append(
+                    np.nan_to_num(calendar_part(days, part, zone), nan=CYCLES[part].length)
+                )
         codes = np.array(found, np.int16).reshape(len(found), frame.height).T
         return cls(schema, numbers, codes, read_labels(frame, schema))
 

@@ -24,8 +24,6 @@ from infra.data.dataset import horizontal_rows, load
 from infra.data.reading import Reading
 from infra.errors import InputError
 
-_STILL_TIMES = ("min", "max", "mean", "median", "mode", "first", "last")
-
 
 @dataclass(frozen=True)
 class LocalRows:
@@ -52,11 +50,6 @@ class LocalRows:
         rows = self.frame.hash_rows().to_numpy().tobytes()
         return hashlib.sha256(repr(self.frame.schema).encode() + rows).hexdigest()
 
-    def is_time(self, name: str) -> bool:
-        source, _, function = name.rpartition("_")
-        merged = function in _STILL_TIMES and not self.reading.rules(name)
-        return self.reading.kind(source if merged else name) == "time"
-
 
 @dataclass(frozen=True, slots=True)
 class Partition:
@@ -68,16 +61,19 @@ class Partition:
     validation: Flags = field(repr=False)  # The training rows that only say when to stop.
 
     @classmethod
-    def of(cls, source: LocalRows, settings: HorizontalStudy) -> Self:
+    def of(
+        cls, source: LocalRows, settings: HorizontalStudy, agreed: Reading | None = None
+    ) -> Self:
+        """`agreed` is the whole study's, once it is known."""
         frame, label = source.frame, source.label
         by = column(frame, settings.split_column) if settings.split_column else None
-        is_time = by is not None and (source.is_time(by.name) or not by.count())
+        is_time = by is not None and (source.reading.is_time(by.name) or not by.count())
         if by is not None and by.name == label:
             raise InputError("holdout_by must not name the label")
         if by is not None and settings.forecast:
             if not is_time:
                 raise InputError(f"the column {by.name!r} holds no times; set its `time_format`")
-            frame = lagged(frame, label, settings.forecast, ahead=False)
+            frame = lagged(frame, label, settings.forecast, agreed or source.reading, ahead=False)
         elif by is not None and (by.name in source.not_features or not is_time):
             frame = frame.drop(by.name)  # A held-out group is one that the model has never seen.
         labelled: Flags = (as_texts(frame[label]) != "").to_numpy()

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path
 
 from fl_metrics.horizontal.client.participant import reading_own_data
 from fl_metrics.horizontal.messages import SCORINGS
-from fl_metrics.model.columns import as_numbers, column
+from fl_metrics.model.columns import column
 from fl_metrics.model.scores import Scored, score_path, score_table
 from fl_metrics.scoring import Predictions, Scorer, read_columns
 from infra.config.base import Id, Name
@@ -71,13 +71,14 @@ def _by_row(scorer: Scorer, dataset: Dataset) -> tuple[pl.DataFrame, pl.Series, 
     table = read_filtered(dataset, [*scorer.reading.inputs(scorer.columns), *parts])
     rows = read_columns(scorer.reading, table, scorer.columns)
     keys = [as_text(joined([table.column(part) for part in parts]))] if parts else []
+    predictions = scorer.run(rows)
     if forecast := scorer.forecast:
         if forecast.by and column(rows, forecast.by).name not in [key.name for key in keys]:
             keys.append(column(rows, forecast.by))
-        days = as_numbers(column(rows, forecast.time))
-        moments = pl.Series("forecast_for", (days * 86_400 + forecast.seconds) * 1000)
+        assert predictions.times is not None
+        moments = predictions.times.alias("forecast_for") * 86_400_000
         keys.append(moments.round().cast(pl.Int64, strict=False).cast(pl.Datetime("ms")))
-    return pl.DataFrame(keys), pl.int_range(rows.height, eager=True), scorer.run(rows)
+    return pl.DataFrame(keys), pl.int_range(rows.height, eager=True), predictions
 
 
 def _merging(scorer: Scorer, dataset: Dataset) -> tuple[pl.DataFrame, pl.Series, Predictions]:

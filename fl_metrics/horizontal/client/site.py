@@ -47,7 +47,7 @@ class Site:
 
     def answer(self, query: Query, peers: Peers, check: Check = lambda: None) -> Values:
         self.models = []
-        self._adopt_units(getattr(query, "reading", self._reading))
+        self._adopt(getattr(query, "reading", self._reading))
         rows, least = self.rows, self._settings.min_category_rows
         # What is not finite is refused by the sum. Threads only slow such small products.
         with np.errstate(all="ignore"), self._pools.limit(limits=1, user_api="blas"):
@@ -67,11 +67,13 @@ class Site:
                 )
             return self._exact(query, peers, check)
 
-    def _adopt_units(self, agreed: Reading) -> None:
+    def _adopt(self, agreed: Reading) -> None:
+        """The study's units and, for a forecast's lags, its time zone."""
         if agreed != self._reading:
             frame = self._source.reading.rescale(self._source.frame, agreed)
-            if frame is not self._source.frame or self.rows.source is not self._source:
-                self.rows = Partition.of(replace(self._source, frame=frame), self._settings)
+            rescaled = frame is not self._source.frame or self.rows.source is not self._source
+            if rescaled or self._settings.forecast:
+                self.rows = Partition.of(replace(self._source, frame=frame), self._settings, agreed)
             self._reading = agreed
 
     def _exact(self, query: Query, peers: Peers, check: Check) -> Values:

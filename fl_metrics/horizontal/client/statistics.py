@@ -57,7 +57,8 @@ def schema(partition: Partition, query: SchemaQuery) -> Values:
             raise InputError(f"the column name {name[:30]!r} needs 1 to {MAX_TEXT_BYTES} bytes")
     items = [Content.LABEL + label, *(_content(values) + values.name for values in rows)]
     items += [Content.VARIETY + values.name for values in rows if values.n_unique() > 1]
-    times = [name for name in rows.columns if partition.source.is_time(name) and name != label]
+    reading = partition.source.reading
+    times = [name for name in rows.columns if reading.is_time(name) and name != label]
     items += [Content.DATES + name for name in times]
     items += [Content.TIMES_OF_DAY + name for name in times if _has_hours(rows[name])]
     return Values(sketch((item.encode() for item in items), query.salt))

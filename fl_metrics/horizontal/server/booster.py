@@ -113,9 +113,12 @@ def _binnings(schema: Schema, opened: Integers, bins: int) -> list[Binning]:
             some = known[start : start + bins - 1]
             binnings.append(Binning(name=name, categories=some, fallback=bins - 1))
     for name, parts in schema.calendar.items():
+        zone = schema.reading.time_zone(name)
         for part in parts:
             cuts = [step + 0.5 for step in range(CYCLES[part].length - 1)]
-            binnings.append(Binning(name=name, part=part, edges=cuts, fallback=len(cuts) // 2))
+            binnings.append(
+                Binning(name=name, part=part, time_zone=zone, edges=cuts, fallback=len(cuts) // 2)
+            )
     return binnings
 
 

@@ -13,7 +13,7 @@ from fl_metrics.horizontal.queries import HOURS, BaselineQuery, Evaluation, Mode
 from fl_metrics.metrics import SCORE_BINS, Floats, Integers, Tally, score_bins
 from fl_metrics.model.card import Baselines, HourMean, Metrics
 from fl_metrics.secure_sum.encoding import Values
-from infra.config.horizontal import HorizontalStudy
+from infra.config.horizontal import Forecast, HorizontalStudy
 from infra.roles import Role
 
 FIRST_RANGES = 16
@@ -49,7 +49,7 @@ def evaluate(
             break
     compared = None
     if settings.forecast and not model.columns.classes:
-        compared = _baselines(total, model, settings.forecast.horizon, among)
+        compared = _baselines(total, model, settings.forecast, among)
     held = holdout.metrics() if settings.holdout and holdout.rows else None
     return Figures(training.metrics(), held, among, compared)
 
@@ -83,7 +83,9 @@ def _refined(firsts: list[int], histogram: Integers) -> list[int]:
     ]
 
 
-def _baselines(total: SecureSum, model: ModelQuery, horizon: str, among: list[Role]) -> Baselines:
+def _baselines(
+    total: SecureSum, model: ModelQuery, forecast: Forecast, among: list[Role]
+) -> Baselines:
     def ask(hours: list[int]) -> tuple[list[Integers], list[Floats]]:
         query = BaselineQuery(**dict(model), hours=hours)
         values = total(query, among).values
@@ -93,11 +95,12 @@ def _baselines(total: SecureSum, model: ModelQuery, horizon: str, among: list[Ro
     hours = np.flatnonzero(ask([])[0][2] == 0).tolist()
     (value_counts, day_counts, _, rows), (value_sums, day_sums, truths, forecasts) = ask(hours)
     return Baselines(
-        horizon=horizon,
+        horizon=forecast.horizon,
+        time_zone=model.reading.time_zone(forecast.time),
         last_value=Tally(0, value_counts, value_sums).metrics(),
         last_day=Tally(0, day_counts, day_sums).metrics(),
         by_hour=[
-            HourMean(hour=hour, truth=truth, forecast=forecast)
-            for hour, truth, forecast in zip(hours, truths / rows, forecasts / rows, strict=True)
+            HourMean(hour=hour, truth=truth, forecast=mean)
+            for hour, truth, mean in zip(hours, truths / rows, forecasts / rows, strict=True)
         ],
     )

@@ -25,7 +25,7 @@ from fl_metrics.horizontal.queries import (
     StatisticsQuery,
 )
 from fl_metrics.metrics import default_tolerance
-from fl_metrics.model.calendar import Part
+from fl_metrics.model.calendar import TimePart
 from fl_metrics.model.columns import positive_last
 from fl_metrics.model.schema import Scaling, Schema
 from fl_metrics.mtlf.ranking import require_suited
@@ -38,7 +38,7 @@ from infra.data.parsing.labels import MAX_CLASSES
 from infra.data.reading import Reading
 from infra.errors import InputError
 
-_PARTS: dict[Part, Content] = {"hour": Content.TIMES_OF_DAY, "weekday": Content.DATES}
+_PARTS: dict[TimePart, Content] = {"hour": Content.TIMES_OF_DAY, "weekday": Content.DATES}
 # These do not say whether a column holds numbers or text.
 _BLANK = {Content.NOTHING, Content.LABEL, Content.VARIETY, *_PARTS.values()}
 _NOISE_FLOOR = 5  # Standard deviations. An empty level of a histogram seldom rises above it.

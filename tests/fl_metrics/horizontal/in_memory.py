@@ -39,7 +39,10 @@ def settings(**keys):
 
 
 def site(frame, label, study, times=()):
-    reading = Reading(columns={name: [ColumnRule(kind="time")] for name in times})
+    """`times` names columns, or maps them to their zones."""
+    zones = times if isinstance(times, dict) else dict.fromkeys(times)
+    rules = {name: [ColumnRule(kind="time", time_zone=zone)] for name, zone in zones.items()}
+    reading = Reading(columns=rules)
     return Site(LocalRows(frame, label, reading), study, outsider=True)
 
 

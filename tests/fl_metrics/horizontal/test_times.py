@@ -1,6 +1,7 @@
 """Times as features, holdout_by, and forecasts."""
 
 import hashlib
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,8 @@ from fl_metrics.model.forecast import lagged
 from fl_metrics.scoring import Scorer
 from infra.config.horizontal import Forecast
 from infra.config.project import load
+from infra.data.parsing.rule import ColumnRule
+from infra.data.reading import Reading
 from infra.data.summary import summarise
 from infra.errors import InputError
 from infra.findings import Finding
@@ -22,6 +25,7 @@ from tests.fl_metrics.horizontal.in_memory import fit
 from tests.fl_metrics.horizontal.network import network, run, study_file
 
 FORECAST = {"time": "ts", "horizon": "1h", "by": "cell"}
+BERLIN = {"ts": "Europe/Berlin"}
 MONDAY = 20_514
 
 
@@ -91,7 +95,7 @@ def test_changing_the_future_changes_no_feature(horizon, ahead):
     forecast, now = Forecast(**FORECAST | {"horizon": horizon}), MONDAY + 10.01
     changed = rows.with_columns(pl.col("y", "users") + 1000 * (pl.col("ts") > now))
     one, other = (
-        lagged(frame, "y", forecast, ahead=ahead).drop("y", strict=False)
+        lagged(frame, "y", forecast, Reading(), ahead=ahead).drop("y", strict=False)
         for frame in (rows, changed)
     )
     known = pl.col("ts") <= now + forecast.seconds / 86_400
@@ -102,13 +106,50 @@ def test_changing_the_future_changes_no_feature(horizon, ahead):
 def test_lags_go_by_time_and_series_whatever_the_order_and_the_gaps():
     hours, cells, labels = [24, 1, 0, 24, 23, 4], ["a", "a", "A", "b", "a", "a"], [9, 2, 1, 7, 5, 3]
     rows = pl.DataFrame({"ts": np.array(hours) / 24 + MONDAY, "cell": cells, "y": labels})
-    found = lagged(rows, "y", Forecast(**FORECAST), ahead=False)
+    found = lagged(rows, "y", Forecast(**FORECAST), Reading(), ahead=False)
     assert found.columns == ["ts", "y @-1h", "y @-2h", "y @-3h", "y @-1d", "y @-1w", "y"]
     assert found["y @-1h"].to_list() == [5, 1, None, None, 3, 2]
     assert found["y @-1d"][0] == 1
     assert found["y"].to_list() == [9, 2, None, None, 5, 3]
     with pytest.raises(InputError, match=r"the same 'ts'.* `by`"):
-        lagged(rows, "y", Forecast(time="ts", horizon="1h"), ahead=False)
+        lagged(rows, "y", Forecast(time="ts", horizon="1h"), Reading(), ahead=False)
+
+
+def in_berlin(start, end, step):
+    return pl.datetime_range(start, end, step, time_zone=BERLIN["ts"], eager=True)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, pytest.param({"model": "trees", "rounds": 30, "depth": 4}, marks=pytest.mark.long)]
+)
+def test_a_forecast_stays_as_good_when_summer_time_begins(keys):
+    """The noise is 2. By the hours of UTC, the error in the held-out days is 6 or more."""
+    times = in_berlin(date(2026, 3, 6), date(2026, 4, 3), "1h")
+    hours = times.dt.hour().to_numpy()
+    shape = 30 * np.sin(hours * np.pi / 12) + 20 * (hours == 18)
+    frames = [
+        pl.DataFrame({"ts": times.dt.epoch("s") / 86_400, "y": random.normal(shape, 2)})
+        for random in np.random.default_rng(0).spawn(3)
+    ]
+    trained = fit(frames, times=BERLIN, forecast={"time": "ts", "horizon": "1h"}, **keys)
+    assert trained.final.holdout.rmse < 3
+    assert trained.final.forecast.time_zone == "Europe/Berlin"
+    truths = {mean.hour: mean.truth for mean in trained.final.forecast.by_hour}
+    assert truths[18] == pytest.approx(-10, abs=2)
+    served = Scorer(trained.file).run(frames[0][:-1]).values
+    assert root_mean_squared_error(frames[0]["y"][-100:], served[-100:]) < 3
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_a_lag_of_whole_days_leads_to_the_same_local_hour(ahead):
+    midnights = in_berlin(date(2026, 3, 1), date(2026, 11, 9), "1d").dt.epoch("s") / 86_400
+    rows = pl.DataFrame({"ts": midnights}).with_row_index("y")
+    reading = Reading(columns={"ts": [ColumnRule(kind="time", time_zone=BERLIN["ts"])]})
+    found = lagged(rows, "y", Forecast(time="ts", horizon="1d"), reading, ahead=ahead)[7:-1]
+    due = rows[7 + ahead :][: len(found)]
+    assert found["ts"].to_numpy() == pytest.approx(due["ts"].to_numpy(), abs=1e-6)
+    for lag, days in (("1d", 1), ("2d", 2), ("1w", 7)):
+        assert found[f"y @-{lag}"].to_list() == (due["y"] - days).to_list()
 
 
 def by_hand(frame):

@@ -9,9 +9,9 @@ from infra.config.vertical import TreeSettings
 from infra.errors import InputError
 
 
-def fit(bins, times=(), **columns):
+def fit(bins, zones=None, **columns):
     frame = pl.DataFrame(columns)
-    return Columns.fit(frame, len(frame), TreeSettings(bins=bins), times)
+    return Columns.fit(frame, len(frame), TreeSettings(bins=bins), zones or {})
 
 
 def test_values_unseen_in_training_find_a_bin():
@@ -32,7 +32,7 @@ def test_categories_keep_their_bins_when_a_later_file_reads_them_as_numbers():
 def test_a_time_also_gives_its_hour_and_weekday():
     hours = np.arange(24 * 14)
     monday = 20_458  # 5 January 2026
-    _, hour, weekday = fit(32, ["t"], t=monday + hours / 24).codes
+    _, hour, weekday = fit(32, {"t": "UTC"}, t=monday + hours / 24).codes
     assert (hour == hours % 24).all()
     assert (weekday == hours // 24 % 7).all()
 

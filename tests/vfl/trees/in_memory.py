@@ -21,7 +21,7 @@ class Study:
         pseudonyms = np.random.default_rng(0).integers(2**64, size=(len(label), 2), dtype=np.uint64)
         self.rows = Rows.split(pseudonyms, holdout, self.settings.patience)
         self.labels = Labels.prepare(pl.Series("y", label), self.rows, self.settings, task)
-        self.columns = [Columns.fit(pl.DataFrame(t), len(label), self.settings) for t in tables]
+        self.columns = [Columns.fit(pl.DataFrame(t), len(label), self.settings, {}) for t in tables]
 
     def together(self, work, **options):
         def run(me, links):
