@@ -15,6 +15,7 @@ from infra.errors import PeerError
 _NUMBERS: dict[str, type[Any]] = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 _TEXT = "tensor(string)"
 _BATCH_ROWS = 2**14
+_ROUNDING = 1e-3  # A forest's votes, added in single precision, may end just outside 0 to 1.
 
 
 def load_outside(file: bytes, inputs: list[str], classes: list[str]) -> "Scorer | OutsideModel":
@@ -92,12 +93,12 @@ class OutsideModel:
             return values.ravel()
         if values.shape[1] == 1 and len(self.classes) == 2:
             values = np.c_[1 - values, values]
-        off = np.abs(values.sum(1) - 1) > 1e-3
-        if values.shape[1] != len(self.classes) or (values < 0).any() or off.any():
+        off = np.abs(values.sum(1) - 1) > _ROUNDING
+        if values.shape[1] != len(self.classes) or (values < -_ROUNDING).any() or off.any():
             raise PeerError(
                 f"its last output is not the probabilities of {len(self.classes)} classes"
             )
-        return values
+        return values.clip(0, 1)
 
     def _keys(self, row: dict[Any, float]) -> list[Any]:
         return self.classes if set(row) == set(self.classes) else sorted(row)

@@ -227,6 +227,30 @@ def test_inputs_that_are_columns_need_no_list(rows):
     assert second_alone.values.to_list() == ["low", "high"]
 
 
+def test_a_forest_whose_votes_round_to_just_over_one_is_served():
+    """Ten tenths add up to 1.0000001 in single precision, leaving -1e-7 for the other class."""
+    zeros = ("nodeids", "featureids", "truenodeids", "falsenodeids")
+    forest = helper.make_node(
+        "TreeEnsembleClassifier",
+        ["x"],
+        ["label", "shares"],
+        domain="ai.onnx.ml",
+        classlabels_int64s=[0, 1],
+        nodes_treeids=range(10),
+        nodes_modes=["LEAF"] * 10,
+        nodes_values=[0.0] * 10,
+        class_treeids=range(10),
+        class_nodeids=[0] * 10,
+        class_ids=[0] * 10,
+        class_weights=[0.1] * 10,
+        **{f"nodes_{name}": [0] * 10 for name in zeros},
+    )
+    x, shares = (tensor(name, TensorProto.FLOAT, [None, None]) for name in ("x", "shares"))
+    theirs = load_outside(onnx_file([forest], [x], [shares]), [], ["0", "1"])
+    predicted = theirs.predict_table(as_table(pl.DataFrame({"x": [1.0]})))
+    assert predicted.probabilities.tolist() == [[0, 1]]
+
+
 def test_a_model_that_does_not_fit_its_description_is_refused():
     table = as_table(pl.DataFrame({"a": [5.0], "b": [1.0], "x": [1.0]}))
     for file, inputs, classes, cause in [
