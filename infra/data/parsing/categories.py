@@ -11,13 +11,18 @@ ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 
 def canonical(texts: pl.Series) -> pl.Series:
     """The same whatever the case, spacing, Unicode form, needless zeros or word for yes and no."""
+    return _with_zeros(texts).str.replace(r"^0*([0-9]+)(?:\.0+)?$", "$1")
+
+
+def _with_zeros(texts: pl.Series) -> pl.Series:
     plain = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    return plain.str.strip_chars().str.replace(r"^0*([0-9]+)(?:\.0+)?$", "$1").replace(ANSWERS)
+    return plain.str.strip_chars().replace(ANSWERS)
 
 
-def one_spelling_each(texts: list[str]) -> list[str]:
+def one_spelling_each(texts: list[str], zeros_count: bool = False) -> list[str]:
     spelt = pl.Series(texts, dtype=pl.String).sort()
-    return spelt.filter(canonical(spelt).is_first_distinct()).to_list()
+    meanings = _with_zeros(spelt) if zeros_count else canonical(spelt)
+    return spelt.filter(meanings.is_first_distinct()).to_list()
 
 
 def in_one_spelling(texts: pl.Series, settled: pl.Series | None = None) -> pl.Series:
@@ -35,9 +40,10 @@ def category_codes(values: pl.Series, known: Sequence[str]) -> pl.Series:
     """Each value's position in `known`, or null. A missing value is the category ""."""
     texts, names = as_text(values).fill_null(""), pl.Series(known, dtype=pl.String)
     distinct = texts.unique()
-    # A stored model may list both 007 and 7, and each must keep its own position.
+    # A model may list both 007 and 7, and each must keep its own position.
     codes = _positions(distinct.str.to_lowercase(), names.str.to_lowercase())
-    codes = codes.fill_null(_positions(canonical(distinct), canonical(names)))
+    for meanings in (_with_zeros, canonical):
+        codes = codes.fill_null(_positions(meanings(distinct), meanings(names)))
     return texts.replace_strict(distinct, codes, return_dtype=pl.UInt32).cast(pl.UInt32)
 
 

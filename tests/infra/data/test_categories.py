@@ -17,3 +17,4 @@ def test_a_category_is_found_however_it_is_spelt():
 
 def test_categories_that_a_stored_model_tells_apart_stay_apart():
     assert codes(["7", "007", "True", "Yes"], ["007", "7", "yes", "true"]) == [1, 0, 3, 2]
+    assert codes(["yes"], ["01", "1"]) == [1]

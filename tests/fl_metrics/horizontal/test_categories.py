@@ -1,0 +1,28 @@
+import polars as pl
+import pytest
+
+from fl_metrics.horizontal.client.partition import LocalRows
+from fl_metrics.horizontal.client.site import Site
+from fl_metrics.scoring import Scorer
+from infra.data.parsing.rule import ColumnRule
+from infra.data.reading import Reading
+from tests.fl_metrics.horizontal import in_memory
+
+NETWORKS = ["001", "01", "02"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("text", [5, 0, 9]), ("category", [2.5, 2.5, 9])],
+)
+def test_leading_zeros_count_in_a_column_listed_under_categories(monkeypatch, kind, expected):
+    reading = Reading(columns={"mnc": [ColumnRule(kind=kind)]})
+
+    def site(frame, label, study, _):
+        return Site(LocalRows(frame, label, reading), study, outsider=True)
+
+    monkeypatch.setattr(in_memory, "site", site)
+    rows = pl.DataFrame({"mnc": NETWORKS * 100, "y": [5, 0, 9] * 100})
+    trained = in_memory.fit([rows] * 3, task="regression", holdout=0)
+    found = Scorer(trained.file).predict(pl.DataFrame({"mnc": NETWORKS})).values
+    assert found.to_list() == pytest.approx(expected, abs=0.1)
