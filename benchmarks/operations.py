@@ -88,7 +88,9 @@ def commands(folder: Path, project: Project) -> Iterator[Row]:
         ),
         "models": project.models,
         "models promote quality 2": lambda: project.promote("quality", 1),
-        "models export quality -o a.onnx": lambda: project.export_model("quality", folder / "b"),
+        "models export quality -o a.onnx": lambda: project.export_model(
+            "quality", folder / "b.onnx"
+        ),
         "backup a.nwfed": lambda: project.backup(folder / "b.nwfed"),
     }
     for line, call in calls.items():
