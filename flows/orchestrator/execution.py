@@ -5,10 +5,11 @@ from contextlib import suppress
 from importlib import import_module
 from typing import cast
 
-from prefect import State, get_client
+from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import actions, objects, responses
 from prefect.client.schemas.objects import FlowRun
+from prefect.context import SyncClientContext
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import Abort, Pause
 from prefect.flow_engine import run_flow
@@ -52,7 +53,8 @@ def execute(project: Project, request: Request, tell: Callable[[Event], None]) -
     if project.coordinator.prefect_url:
         settings.require_server()
     listener.set(tell)
-    with get_client(sync_client=True) as client:
+    with SyncClientContext.get_or_create() as shared:  # Each new client loads the CA bundle.
+        client = shared.client
         if request.scheduled:
             run = client.read_flow_run(request.scheduled)
             flow = FLOWS[client.read_flow(run.flow_id).name]
