@@ -31,6 +31,7 @@ def evaluate(sql: str, inputs: list[pl.Series], rows: int, key: str) -> pl.Serie
     """`key` is where the expression stands in the configuration."""
     _require_one_row(sql, key)
     frame = pl.DataFrame(height=rows).with_row_index("\0").hstack(inputs)
+    frame = frame.cast({pl.Int64: pl.Int128})  # A product of two byte counts would wrap around.
     query = f'SELECT *, ({sql}) AS "\1" FROM self'
     try:  # Without rows first, since Polars' message then holds no value.
         frame.clear().sql(query)

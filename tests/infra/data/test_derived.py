@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 from infra.config.dataset import Dataset
@@ -30,6 +31,14 @@ def test_a_label_is_derived_from_the_kept_rows_and_its_inputs_are_no_features(ro
 
 def test_a_column_may_be_derived_from_itself(rows):
     assert rows(derive={"clock": "clock / 3600"}).values["clock"].to_list() == [10, 11]
+
+
+def test_a_product_of_large_counts_does_not_wrap_around(tmp_path):
+    (path := tmp_path / "a.csv").write_text("down\n7\n10000000000\n")
+    derive = {"square": "down * down", "twice": "down * 2"}
+    found = load(Dataset(path=path, derive=derive, features=[*derive])).values
+    assert found.to_dict(as_series=False) == {"square": [49, 1e20], "twice": [14, 2 * 10**10]}
+    assert found["twice"].dtype == pl.Int64
 
 
 def test_a_filter_may_test_the_identifier_and_errors_keep_the_file_s_row(rows):
