@@ -34,7 +34,7 @@ from infra.storage.database import snapshot
 
 DAY = 86_400_000_000
 HEADER = (
-    *("Year", "Bindings", "Running MB", "Started MB", "Seconds to start"),
+    *("Year", "Bindings", "Running MB", "Started MB", "Seconds to start", "CPU seconds"),
     *("Disk MB", "Of these bindings", "Records in the log"),
 )
 
@@ -54,8 +54,8 @@ def connections(size: int, midnight: int, random: np.random.Generator) -> pl.Dat
     )
 
 
-def started(folder: Path, latest: pl.DataFrame) -> tuple[float, float]:
-    """The megabytes and the seconds."""
+def started(folder: Path, latest: pl.DataFrame) -> tuple[float, float, float]:
+    """The megabytes, the seconds and the CPU seconds."""
     with tempfile.TemporaryDirectory() as copy:
         shutil.copytree(folder, copy, dirs_exist_ok=True)
         project = load(Path(copy) / "nwfed.toml")
@@ -66,7 +66,7 @@ def started(folder: Path, latest: pl.DataFrame) -> tuple[float, float]:
                 look_up(core, "c_rnti", moments(latest).head(1))
             vault = psutil.Process(int((project.state / "idm/pid").read_text()))
             megabytes = vault.memory_info().rss / 1e6
-    return megabytes, took.seconds
+    return megabytes, took.seconds, took.cpu_seconds
 
 
 def stored(vault: Vault) -> tuple[float, float, int]:
