@@ -1,6 +1,6 @@
-"""What becomes of the runs that were waiting while no runner was up."""
+"""What becomes of the runs that wait: while no runner was up, or in a pause."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -9,6 +9,8 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Cancelled, Scheduled
+
+_AHEAD = timedelta(seconds=5)  # At a pause's end, the user's own server would fail the run.
 
 
 def requeue_claimed(client: SyncPrefectClient, deployments: list[UUID]) -> None:
@@ -35,6 +37,15 @@ def skip_missed(client: SyncPrefectClient, deployments: list[UUID]) -> None:
             client.set_flow_run_state(run.id, skipped)
         else:
             kept.append(work)
+
+
+def resume_timed_out(client: SyncPrefectClient, deployments: list[UUID]) -> None:
+    """The UI's Pause promises to resume after its timeout, but Prefect would fail the run."""
+    for run in _runs(client, deployments, "PAUSED"):
+        end = run.state and run.state.state_details.pause_timeout
+        if end and end < datetime.now(UTC) + _AHEAD:
+            resuming: Any = Scheduled(name="Resuming", scheduled_time=end)
+            client.set_flow_run_state(run.id, resuming, force=True)
 
 
 def _runs(

@@ -59,6 +59,7 @@ class _Runner:
             self._start_what_is_due()
         if (current := self._node.project) is not self._project:
             self._wanted, self._project = self._deployments.follow(current), current
+        backlog.resume_timed_out(self._client, self._wanted)
         liveness.conclude_abandoned(self._project)
         requested.advance(self._client, self._deployments, Requests(self._node))
         if any(study.retrain_on_drift for study in self._project.studies.values()):

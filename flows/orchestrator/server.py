@@ -47,6 +47,7 @@ def _create_app(project: Project, url: str) -> ASGIApp:
         PREFECT_SERVER_UI_STATIC_DIRECTORY=str(settings.home(project) / "ui"),
         PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS="10",
+        PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED="false",  # The runner resumes them.
     )
     if database := project.coordinator.prefect_database:
         os.environ.update(database_settings(database))

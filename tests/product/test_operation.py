@@ -177,6 +177,22 @@ def test_a_run_that_is_resumed_before_its_process_noticed_the_pause_goes_on(up):
         assert up.ending(run_id) == "COMPLETED"
 
 
+def test_a_pause_whose_timeout_has_ended_resumes_as_the_dialog_says(up):
+    def paused_until(end):
+        later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}
+        run_id = up.trigger("audit/mapping-log", state=later)
+        state = {
+            "type": "PAUSED",
+            "state_details": {"pause_timeout": end, "pause_reschedule": True},
+        }
+        up.api("POST", f"/flow_runs/{run_id}/set_state", {"state": state, "force": True})
+        return run_id
+
+    waiting, ended = paused_until("2099-01-01T00:00:00Z"), paused_until("2020-01-01T00:00:00Z")
+    assert (up.ending(ended), up.state(waiting)) == ("COMPLETED", "PAUSED")
+    up.api("DELETE", f"/flow_runs/{waiting}")
+
+
 def test_a_log_closes_with_the_result_or_says_the_cause_once(up):
     def log_of_run(run_id, last):
         def lines():
