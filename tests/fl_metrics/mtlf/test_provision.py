@@ -14,12 +14,13 @@ from fl_metrics.model.card import Step, Vertical
 from fl_metrics.mtlf.client import MtlfClient
 from fl_metrics.mtlf.consumers import Callbacks
 from fl_metrics.mtlf.entries import Entry
-from fl_metrics.mtlf.messages import PROVISION, REGISTRATIONS, NwdafMLModelProvSubsc
+from fl_metrics.mtlf.messages import PROVISION, NwdafMLModelProvSubsc
 from fl_metrics.mtlf.offers import Subscription
 from infra.config.project import Project
 from infra.errors import ForbiddenError, NotFoundError, NwfedError, PeerError
 from infra.roles import Kind
 from tests import openapi
+from tests.fl_metrics.mtlf.consumers import consumer, listing
 from tests.fl_metrics.network import (
     EVENT,
     STUDY,
@@ -36,27 +37,6 @@ from tests.support import free_ports, until
 
 ONE_TIME = {"immRep": True, "notifMethod": "ONE_TIME"}
 VERTICAL = Vertical(vfl_corr_id="c", label_holder="shop", encryption="bfv", gain_shares={})
-
-
-def listing(*addresses, more=""):
-    return f"[mtlf.consumers.lab]\ncallbacks = {list(addresses)}\n{more}"
-
-
-@pytest.fixture
-def peer():
-    with Peer().serving() as serving:
-        yield serving
-
-
-@pytest.fixture
-def cluster(tmp_path, peer):
-    narrow = "[mtlf.consumers.narrow]\nanalytics_ids = ['UE_MOBILITY']"
-    with network(tmp_path, listing(peer.address, more=narrow), [Kind.MTLF]) as running:
-        yield running
-
-
-def consumer(cluster, name="lab"):
-    return guest(cluster, name).sbi(cluster.role(Kind.MTLF))
 
 
 def test_a_model_is_offered_exactly_when_it_is_better_and_is_never_rounded_up():
@@ -353,43 +333,6 @@ def test_five_thousand_requests_share_one_connection(tmp_path):
     with network(tmp_path, "", [Kind.MTLF], record=False) as cluster:
         publish(cluster, 0.8)
         assert statuses_on_one_connection(cluster, body, 5000) == [b"201"] * 5000
-
-
-def test_an_outside_anlf_is_monitored_and_its_report_asks_for_retraining(tmp_path, peer, shared):
-    study = "[studies.load]\nkind='horizontal'\ndatasets=['a.d','b.d']\nretrain_on_drift=true\n"
-    members = "".join(f"[participants.{name}]\norganisation='operator'\n" for name in "ab")
-    peer.answer = lambda call: (201, call.body, {"location": "/monitoring/7"})
-    with network(tmp_path, listing(peer.address, more=study + members), [Kind.MTLF]) as cluster:
-        entry, client = publish(cluster, 0.8), consumer(cluster)
-        use = {"modelId": entry.model_id, "consumerSetId": "set1.nwdafset.5gc.mnc001.mcc001"}
-        location = client.call("POST", REGISTRATIONS, json=use).headers["location"]
-        monitoring = until(lambda: peer.calls)[0].body
-        openapi.validate(monitoring, "nnwdaf-mlmodelmonitor", "MLModelMonitorSub")
-        assert monitoring["accuThreshold"] == 75
-
-        def report(accuracy):
-            infos = [{"modelId": entry.model_id, "mlModelAcc": accuracy}]
-            body = {"notifCorrId": monitoring["notifCorrId"], "modelAccuInfos": infos}
-            client.call("POST", monitoring["notificationUri"], json=body)
-            return MtlfClient(cluster.coordinator).retraining_requests()
-
-        assert report(75) == []
-        assert [request.study for request in report(74)] == ["load"]
-        assert len(report(70)) == 1
-        client.call("DELETE", location)
-        until(lambda: (peer.calls[-1].method, peer.calls[-1].path) == ("DELETE", "/monitoring/7"))
-
-
-@pytest.mark.parametrize("headers", [{}, {"location": "http://[/7"}])
-def test_a_monitoring_subscription_without_an_address_is_made_once(cluster, peer, headers):
-    peer.answer = lambda call: (201, call.body, headers)
-    client, entries = consumer(cluster), [publish(cluster, 0.8, study=name) for name in "ab"]
-    for count, entry in enumerate(entries, 1):
-        use = {"modelId": entry.model_id, "consumerSetId": "set"}
-        location = client.call("POST", REGISTRATIONS, json=use).headers["location"]
-        until(lambda count=count: len(peer.calls) >= count)
-        client.call("DELETE", location)
-    assert [call.body["modelIds"] for call in peer.calls] == [[e.model_id] for e in entries]
 
 
 def test_a_subscriber_gets_the_pause_that_it_asks_for(cluster, peer):
