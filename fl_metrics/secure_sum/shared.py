@@ -30,7 +30,7 @@ class Peers:
     me: Role
     roster: Sequence[Role]
     mask: Callable[[Values], bytes]
-    connect: Callable[[list[Role]], AbstractContextManager[Mapping[str, wire.Link]]]
+    connect: Callable[[list[Role]], AbstractContextManager[Mapping[str, wire.MessageStream]]]
 
 
 def share_holders(roster: Sequence[Role]) -> tuple[Role, Role]:
@@ -41,7 +41,7 @@ def share_holders(roster: Sequence[Role]) -> tuple[Role, Role]:
 
 
 class SharedSums:
-    def __init__(self, peers: Peers, links: Mapping[str, wire.Link]) -> None:
+    def __init__(self, peers: Peers, links: Mapping[str, wire.MessageStream]) -> None:
         collector, keeper = share_holders(peers.roster)
         self._mask, self._collects = peers.mask, peers.me == collector
         self._members = [link for name, link in links.items() if name != keeper.name]

@@ -10,12 +10,12 @@ from infra.errors import InputError
 from infra.node import Node
 from infra.roles import Kind
 from vfl.alignment.store import Alignment
-from vfl.training.store import Part, ReleasedPart
+from vfl.training.store import ModelPart, ReleasedPart
 
 _log = logging.getLogger(__name__)
 
 
-def model_columns(node: Node, part: Part, alignment: Alignment) -> pl.DataFrame:
+def model_columns(node: Node, part: ModelPart, alignment: Alignment) -> pl.DataFrame:
     """The AnLF's queries use the study's latest alignment, which was read without the model."""
     if part.location_key_version not in (None, alignment.key_version):
         raise InputError(
@@ -36,7 +36,7 @@ def model_columns(node: Node, part: Part, alignment: Alignment) -> pl.DataFrame:
     return alignment.reading.rescale(frame, part.reading)
 
 
-def require_same_locations(node: Node, part: Part | ReleasedPart, dataset: str) -> None:
+def require_same_locations(node: Node, part: ModelPart | ReleasedPart, dataset: str) -> None:
     """The model knows the vault's tokens, so each plain location would count as an unknown one."""
     project, me = node.project, node.role.name
     used = {fold(binning.name) for binning in part.binnings}
@@ -51,7 +51,9 @@ def require_same_locations(node: Node, part: Part | ReleasedPart, dataset: str) 
         )
 
 
-def _unfit(node: Node, part: Part, alignment: Alignment, column: str, fault: str) -> InputError:
+def _unfit(
+    node: Node, part: ModelPart, alignment: Alignment, column: str, fault: str
+) -> InputError:
     """The error passes the label holder and the coordinator, who may not know a feature's name."""
     project, me = node.project, node.role
     name = alignment.dataset or project.study(part.study).members[me.name]

@@ -17,11 +17,15 @@ from vfl.inference import score_files
 from vfl.inference.columns import require_same_locations
 from vfl.inference.messages import DatasetToScore
 from vfl.inference.scoring import JointScorer
-from vfl.training.store import Part, ReleasedPart
+from vfl.training.store import ModelPart, ReleasedPart
 
 
 def score_file(
-    node: Node, scorer: JointScorer, part: Part | ReleasedPart, wanted: DatasetToScore, job: Job
+    node: Node,
+    scorer: JointScorer,
+    part: ModelPart | ReleasedPart,
+    wanted: DatasetToScore,
+    job: Job,
 ) -> Scored:
     """A row for every input row, in order. `scored` is false where a party lacks the subscriber."""
     require_same_locations(node, part, wanted.dataset)
@@ -46,7 +50,7 @@ def score_file(
 
 
 def answer(
-    node: Node, scorer: JointScorer, part: Part | ReleasedPart, subscribers: Subscribers
+    node: Node, scorer: JointScorer, part: ModelPart | ReleasedPart, subscribers: Subscribers
 ) -> list[str]:
     """From the study's latest alignment, and "null" for a subscriber outside it."""
     alignment = current_alignment(node, part.study)

@@ -21,7 +21,7 @@ from vfl.inference.consent import absent_members, agree_to_follow
 from vfl.inference.messages import PREDICTIONS, Scoring
 from vfl.participant import ParticipantNode
 from vfl.training.linking import linked, own_sides
-from vfl.training.store import Part, PartStore, ReleasedPart, digest, mismatch
+from vfl.training.store import ModelPart, PartStore, ReleasedPart, digest, mismatch
 from vfl.trees.prediction import predict
 
 _QUERY_STALL_SECONDS = 30  # The AnLF is waiting.
@@ -37,7 +37,7 @@ class JointScorer:
         self._recent: TTLCache[object, object] = TTLCache(8, 600)  # The AnLF asks often.
         self._lock = threading.Lock()
 
-    def label_holders_part(self, vfl_corr_id: str) -> Part | ReleasedPart:
+    def label_holders_part(self, vfl_corr_id: str) -> ModelPart | ReleasedPart:
         part = self._parts.read(vfl_corr_id)
         if part.label_holder != self._node.role.name:
             raise ForbiddenError("only the model's label holder makes predictions")
@@ -45,7 +45,7 @@ class JointScorer:
 
     def score_as_server(
         self,
-        stored: Part | ReleasedPart,
+        stored: ModelPart | ReleasedPart,
         alignment: Alignment,
         rows: list[int] | None = None,
         progress: Callable[[int], None] = lambda done: None,
@@ -93,7 +93,7 @@ class JointScorer:
 
     def _score(
         self,
-        part: Part,
+        part: ModelPart,
         asked: Scoring,
         codes: Codes,
         progress: Callable[[int], None],
@@ -103,7 +103,7 @@ class JointScorer:
         with linked(self._node, asked.session, part.parties, check, stall_seconds) as parties:
             return predict(parties, part.forest, codes, progress)
 
-    def _current(self, stored: Part | ReleasedPart, parties: list[str]) -> Part:
+    def _current(self, stored: ModelPart | ReleasedPart, parties: list[str]) -> ModelPart:
         """In today's format, if our file still has its parties in their organisations."""
         project = self._node.project
         absent_members(project, stored.study, parties)
@@ -115,7 +115,7 @@ class JointScorer:
             raise InputError("a party of the model has changed its organisation; train it again")
         return part
 
-    def _codes(self, part: Part, alignment: Alignment, rows: list[int] | None) -> Codes:
+    def _codes(self, part: ModelPart, alignment: Alignment, rows: list[int] | None) -> Codes:
         if rows and max(rows) >= alignment.rows:
             raise PeerError("that alignment has no such row")
         codes = self._all_codes(part, alignment)
@@ -126,5 +126,5 @@ class JointScorer:
         key=lambda _, part, alignment: (part.vfl_corr_id, alignment.id),
         lock=lambda self: self._lock,
     )
-    def _all_codes(self, part: Part, alignment: Alignment) -> Codes:
+    def _all_codes(self, part: ModelPart, alignment: Alignment) -> Codes:
         return bins.apply(part.binnings, model_columns(self._node, part, alignment), alignment.rows)

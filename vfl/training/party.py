@@ -15,7 +15,7 @@ from vfl.training.consent import Agreement
 from vfl.training.inputs import Inputs
 from vfl.training.linking import linked
 from vfl.training.messages import Outcome
-from vfl.training.store import Part, PartStore
+from vfl.training.store import ModelPart, PartStore
 from vfl.trees.model import Round
 from vfl.trees.training import SCHEME, Trained, train
 
@@ -51,7 +51,7 @@ def _store(agreement: Agreement, columns: Columns, trained: Trained) -> None:
         for name, each in agreement.alignment.reading.columns.items()
         if any(feature.startswith(fold(name)) for feature in used)  # Aggregation adds to a name.
     }
-    part = Part(
+    part = ModelPart(
         study=plan.study,
         vfl_corr_id=agreement.vfl_corr_id,
         label_holder=plan.label_holder,

@@ -29,7 +29,7 @@ class _AnyPart(BaseModel):
     binnings: list[Binning]
 
 
-class Part(_AnyPart):
+class ModelPart(_AnyPart):
     format: Literal[2] = 2
     parties: list[str]  # In the order of the protocol.
     reading: Reading
@@ -66,14 +66,14 @@ class ReleasedPart(_AnyPart):
         categories = {name: known for name, known in levels.items() if known is not None}
         return Reading().narrowed(levels.keys() - categories.keys(), categories)
 
-    def upgraded(self, parties: list[str], sides: list[int]) -> Part:
+    def upgraded(self, parties: list[str], sides: list[int]) -> ModelPart:
         common = {key: getattr(self, key) for key in _AnyPart.model_fields}
         forest = released_forest(sides, self.splits, self.ensemble)
-        return Part(**common, parties=parties, reading=self.reading, forest=forest)
+        return ModelPart(**common, parties=parties, reading=self.reading, forest=forest)
 
 
-_STORED: TypeAdapter[Part | ReleasedPart] = TypeAdapter(
-    Annotated[Part | ReleasedPart, Field(discriminator="format")]
+_STORED: TypeAdapter[ModelPart | ReleasedPart] = TypeAdapter(
+    Annotated[ModelPart | ReleasedPart, Field(discriminator="format")]
 )
 
 
@@ -81,7 +81,7 @@ class PartStore:
     def __init__(self, state: Path) -> None:
         self._state = state
 
-    def save(self, part: Part, report: dict[str, Any]) -> None:
+    def save(self, part: ModelPart, report: dict[str, Any]) -> None:
         """The report is for this organisation's own eyes."""
         text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
         write_private(self._state / report_name(part.study, part.vfl_corr_id), text.encode())
@@ -92,7 +92,7 @@ class PartStore:
             raise NotFoundError("that vflCorrId names no model")
         return self._state / "models" / f"{vfl_corr_id}.json"
 
-    def read(self, vfl_corr_id: str) -> Part | ReleasedPart:
+    def read(self, vfl_corr_id: str) -> ModelPart | ReleasedPart:
         remedy = f"{checked.RESTORE}, or train the model again"
         try:
             part = checked.read(self.path(vfl_corr_id), _STORED.validate_json, remedy)

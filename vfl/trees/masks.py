@@ -15,7 +15,7 @@ from infra.crypto.mpc import seal, subset_sums, wire
 from infra.crypto.mpc.engine import Numbers
 from infra.crypto.mpc.seal import DEGREE, Bytes
 from infra.crypto.mpc.subset_sums import Adder, Subsets, Words
-from infra.crypto.mpc.wire import Link
+from infra.crypto.mpc.wire import MessageStream
 from vfl.trees.sides import Parties
 
 _MAX_VALUES = 2**26  # In a batch's vectors.
@@ -76,5 +76,5 @@ def prepare(parties: Parties, own: Subsets, counts: Sequence[int], size: int) ->
     return Masks(vectors, sums.reshape(-1, size).T)
 
 
-def _receive(link: Link, *shape: int) -> Bytes:
+def _receive(link: MessageStream, *shape: int) -> Bytes:
     return wire.receive(link, np.empty(shape, np.uint8))[0]

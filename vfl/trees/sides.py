@@ -16,7 +16,7 @@ from infra.crypto import blocks
 from infra.crypto.mpc import wire
 from infra.crypto.mpc.clear import Clear
 from infra.crypto.mpc.engine import BOTH, Engine, Flags, Integers
-from infra.crypto.mpc.wire import Array, Link
+from infra.crypto.mpc.wire import Array, MessageStream
 from infra.errors import validating
 
 LABEL_HOLDER = 0
@@ -46,7 +46,7 @@ class Parties:
 
     me: int
     sides: list[int]
-    links: Mapping[int, Link]
+    links: Mapping[int, MessageStream]
 
     @property
     def leaders(self) -> list[int]:
@@ -61,7 +61,7 @@ class Parties:
         return self.sides[self.me]
 
     @property
-    def opposite(self) -> Link:
+    def opposite(self) -> MessageStream:
         """The link to the other side's leader."""
         return self.links[self.leaders[1 - self.side]]
 

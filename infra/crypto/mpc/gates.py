@@ -14,7 +14,7 @@ from infra.crypto.mpc.pads import Pads
 
 
 class Gates:
-    def __init__(self, link: wire.Link) -> None:
+    def __init__(self, link: wire.MessageStream) -> None:
         self._link = link
         self._pads = Pads(link)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from infra.crypto import blocks
 from infra.crypto.blocks import BLOCK_BYTES, Blocks
 from infra.crypto.mpc.engine import Flags
-from infra.crypto.mpc.wire import Array, Link
+from infra.crypto.mpc.wire import Array, MessageStream
 from infra.crypto.ot import cot, hashes
 
 Bytes = NDArray[np.uint8]
@@ -22,7 +22,7 @@ _MOST_SPARE = 2**19
 
 
 class Pads:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: MessageStream) -> None:
         self._link = link
         self._receiver = cot.Receiver()
         link.send(self._receiver.offer)

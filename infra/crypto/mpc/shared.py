@@ -16,7 +16,7 @@ _COUNTED_AT_ONCE = 2**12
 class Shared(Engine):
     """Makes its own keys and OTs, which end with it. After an error it must not be used again."""
 
-    def __init__(self, link: wire.Link, side: int) -> None:
+    def __init__(self, link: wire.MessageStream, side: int) -> None:
         self.side = side
         self._link = link
         self._gates = Gates(link)

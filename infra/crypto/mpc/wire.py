@@ -11,7 +11,7 @@ Array = NDArray[Any]
 PIECE_BYTES = 2**23
 
 
-class Link(Protocol):
+class MessageStream(Protocol):
     """An ordered, private stream of messages. `send` does not wait for the peer to receive."""
 
     def send(self, message: bytes, /) -> None: ...
@@ -19,13 +19,13 @@ class Link(Protocol):
     def receive(self) -> bytes: ...
 
 
-def send(link: Link, *arrays: Array) -> None:
+def send(link: MessageStream, *arrays: Array) -> None:
     whole = b"".join((np.packbits(a) if a.dtype == bool else a).tobytes() for a in arrays)
     for start in range(0, len(whole), PIECE_BYTES):
         link.send(whole[start : start + PIECE_BYTES])
 
 
-def receive(link: Link, *like: Array) -> list[Array]:
+def receive(link: MessageStream, *like: Array) -> list[Array]:
     """Arrays with the types and shapes of `like`. They may be read-only."""
     sizes = [-(-a.size // 8) if a.dtype == bool else a.nbytes for a in like]
     pieces = []
@@ -43,7 +43,7 @@ def receive(link: Link, *like: Array) -> list[Array]:
     return arrays
 
 
-def exchange(link: Link, *arrays: Array) -> list[Array]:
+def exchange(link: MessageStream, *arrays: Array) -> list[Array]:
     """Send these, and receive as many of the same shapes."""
     send(link, *arrays)
     return receive(link, *arrays)
