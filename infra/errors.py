@@ -36,6 +36,12 @@ class KeyDestroyedError(InputError):
     cause = "KEY_DESTROYED"
 
 
+class DataChangedError(InputError):
+    """A participant's rows are no longer those with which the training began."""
+
+    cause = "DATA_CHANGED"
+
+
 class ManyInputErrors(InputError):
     """All that is wrong with one input, so that one pass can mend it."""
 
@@ -60,6 +66,12 @@ class ForbiddenError(NwfedError):
 
 class RequirementsNotMetError(ForbiddenError):
     cause = "VFL_REQS_NOT_MET"
+
+
+class ParticipationDiffersError(ForbiddenError):
+    """A participant offered its key before it knew whether it has rows, so it needs a new one."""
+
+    cause = "PARTICIPATION_DIFFERS"
 
 
 class NotFoundError(NwfedError):

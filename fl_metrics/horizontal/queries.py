@@ -17,8 +17,6 @@ from fl_metrics.trees.bins import Binning
 from infra.data.reading import Reading
 from infra.roles import Role
 
-DATA_CHANGED = "DATA_CHANGED"
-
 
 def _finite_array(content: bytes) -> Floats:
     array = np.frombuffer(content, "<f8")

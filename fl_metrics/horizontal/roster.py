@@ -16,12 +16,10 @@ from pydantic import BaseModel
 from fl_metrics.secure_sum.groups import Groups, Participation
 from fl_metrics.secure_sum.masking import Masks
 from infra.config.project import Project
-from infra.errors import ForbiddenError, InputError
+from infra.errors import InputError, ParticipationDiffersError
 from infra.roles import Role
 from infra.storage import checked
 from infra.storage.files import locked
-
-PARTICIPATION_DIFFERS = "STANDING_DIFFERS"
 
 
 class _Record(BaseModel):
@@ -78,7 +76,7 @@ def enter_sum(project: Project, study: str, member: Role, masks: Masks, *, empty
     with locked(path.with_suffix(".lock")):
         require_pinned_group(project, study, member)
         if masks.standing != participation_of(project, study, member, empty=empty):
-            raise ForbiddenError("its key misstates its rows", cause=PARTICIPATION_DIFFERS)
+            raise ParticipationDiffersError("its key misstates its rows")
         earlier, group = _read(path), _group(project, study, member)
         record = _Record(group=group, standing=masks.after, members=_members(project, study))
         # Rows that are missing for one run may well come back, so their state is kept.

@@ -15,9 +15,11 @@ _BY_CAUSE = {
     kind.cause: kind
     for kind in (
         errors.CancelledError,
+        errors.DataChangedError,
         errors.KeyDestroyedError,
         errors.NoSubscriptionError,
         errors.OtherCopyError,
+        errors.ParticipationDiffersError,
     )
 }
 _BY_STATUS: dict[int, type[NwfedError]] = {

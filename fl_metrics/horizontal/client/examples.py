@@ -9,12 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fl_metrics.horizontal.queries import DATA_CHANGED
 from fl_metrics.metrics import LEAST_PROBABILITY, Floats
 from fl_metrics.model.calendar import CYCLES, calendar_part
 from fl_metrics.model.columns import as_codes, as_numbers, column
 from fl_metrics.model.schema import Schema
-from infra.errors import InputError
+from infra.errors import DataChangedError
 
 _BLOCK_CELLS = 2**17
 
@@ -93,7 +92,7 @@ def read_labels(frame: pl.DataFrame, schema: Schema) -> NDArray[Any]:
     codes = as_codes(labels, schema.classes)
     if (codes == len(schema.classes)).any():
         # We were away when the classes were agreed.
-        raise InputError("its label has a class that the model lacks", cause=DATA_CHANGED)
+        raise DataChangedError("its label has a class that the model lacks")
     return codes
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fl_metrics.horizontal.queries import DATA_CHANGED, BaselineQuery, Evaluation, Query
-from infra.errors import ForbiddenError, InputError
+from fl_metrics.horizontal.queries import BaselineQuery, Evaluation, Query
+from infra.errors import DataChangedError, ForbiddenError
 from infra.storage import checked
 
 
@@ -17,7 +17,7 @@ class ModelHistory:
         if recorded[:2] != self._head[:2]:
             self._keep([])
         elif recorded[:3] != self._head:
-            raise InputError("its data has changed since the training began", cause=DATA_CHANGED)
+            raise DataChangedError("its data has changed since the training began")
 
     def admit(self, query: Query) -> None:
         """Exact figures are given for one model only, and only for one that a round produced."""

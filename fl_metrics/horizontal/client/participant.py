@@ -27,7 +27,6 @@ from fl_metrics.horizontal.messages import (
 )
 from fl_metrics.horizontal.queries import AnyQuery, Query
 from fl_metrics.horizontal.roster import (
-    PARTICIPATION_DIFFERS,
     enter_sum,
     groups_of,
     participation_of,
@@ -41,6 +40,7 @@ from infra.errors import (
     ForbiddenError,
     InputError,
     NwfedError,
+    ParticipationDiffersError,
     describe,
     validating,
 )
@@ -149,6 +149,8 @@ class Training:
             outcome = Failure(status=known.status, cause=known.cause, detail=str(known))
             if self._loaded and isinstance(error, InputError):
                 outcome.file = self._file()
+            if not (self._ended.is_set() or isinstance(error, ParticipationDiffersError)):
+                _log.error("study %s: %s", self.terms.study, known)
         ready = model_at(self.terms.settings.analytics_id, self._part_url) if self.part else None
         report = TrainNotification(
             notifCorreId=self.request.notifCorreId,
@@ -161,8 +163,6 @@ class Training:
         self.report = report
         if self._ended.is_set():
             return
-        if isinstance(outcome, Failure) and outcome.cause != PARTICIPATION_DIFFERS:
-            _log.error("study %s: %s", self.terms.study, outcome.detail)
         try:
             coordinator = node.sbi(node.project.role(Kind.COORDINATOR))
             coordinator.call("POST", self.request.notifUri, json=report, retry_seconds=2)

@@ -5,7 +5,6 @@ import secrets
 from pathlib import Path
 from typing import Any, Literal
 
-from fl_metrics.horizontal.queries import DATA_CHANGED
 from fl_metrics.horizontal.roster import groups_of
 from fl_metrics.horizontal.server.booster import Booster, TreeState
 from fl_metrics.horizontal.server.federation import Federation
@@ -13,7 +12,7 @@ from fl_metrics.horizontal.server.learner import Learner, State
 from fl_metrics.horizontal.server.trainer import Trainer
 from fl_metrics.model.card import ModelCard
 from fl_metrics.model.schema import Record
-from infra.errors import InputError, PeerError, UnreachableError
+from infra.errors import DataChangedError, InputError, PeerError, UnreachableError
 from infra.node import Node
 from infra.runtime.runs import Run
 from infra.storage import checked
@@ -39,7 +38,7 @@ def train(node: Node, study: str, run: Run, warm_start: bytes | None) -> tuple[M
             result = _train(node, study, run, warm_start, path)
         except (InputError, PeerError) as error:
             path.unlink(missing_ok=True)  # Resuming would only meet the same fault.
-            if error.cause != DATA_CHANGED or starts == MAX_STARTS:
+            if not isinstance(error, DataChangedError) or starts == MAX_STARTS:
                 raise
             starts += 1
             run.note(f"starting again, because of {error}")

@@ -22,12 +22,19 @@ from fl_metrics.horizontal.messages import (
     TrainSubscription,
 )
 from fl_metrics.horizontal.queries import Opened, Query
-from fl_metrics.horizontal.roster import PARTICIPATION_DIFFERS, groups_of
+from fl_metrics.horizontal.roster import groups_of
 from fl_metrics.horizontal.server.member import Member
 from fl_metrics.secure_sum.encoding import Sum
 from fl_metrics.secure_sum.groups import MIN_ROWS, Participation, names
 from fl_metrics.secure_sum.masking import SignedKey
-from infra.errors import CancelledError, InputError, NotFoundError, NwfedError, UnreachableError
+from infra.errors import (
+    CancelledError,
+    InputError,
+    NotFoundError,
+    NwfedError,
+    ParticipationDiffersError,
+    UnreachableError,
+)
 from infra.http.failures import parse_problem
 from infra.node import Node
 from infra.roles import Role
@@ -45,7 +52,7 @@ _LEAST_TIMEOUT = 10
 _RETRY_SECONDS = 0.2
 _GONE = (UnreachableError, NotFoundError)  # Down, or restarted without the subscription.
 # The last two come from a link between members. Whoever broke it is found by asking each.
-_PASSING = (PARTICIPATION_DIFFERS, UnreachableError.cause, CancelledError.cause)
+_PASSING = (ParticipationDiffersError, UnreachableError, CancelledError)
 
 Result = TypeVar("Result")
 
@@ -59,6 +66,10 @@ def _problem(failures: dict[Role, Failure]) -> NwfedError:
     """A member that differs from the rest makes them all fail, but only it fails in its way."""
     alike = Counter(failure.detail for failure in failures.values())
     role, failure = min(failures.items(), key=lambda each: (alike[each[1].detail], each[0]))
+    return _error(role, failure)
+
+
+def _error(role: Role, failure: Failure) -> NwfedError:
     place = f" (in {failure.file})" if failure.file else ""
     return parse_problem(str(role), failure.status, failure.cause, failure.detail + place)
 
@@ -178,6 +189,7 @@ class Federation:
         )
         list(self._each(roster, lambda member: member.query(content, self._number, attempt)))
         awaited, failures = set(roster), dict[Role, Failure]()
+        kinds: dict[Role, type[NwfedError]] = {}
         while awaited:
             remaining = self._settings.round_timeout - (time.monotonic() - started)
             for role, report in self._reports(awaited, min(remaining, PROBE_SECONDS)):
@@ -186,17 +198,17 @@ class Federation:
                 if not isinstance(outcome := report.outcome, Failure):
                     self._keys[role] = outcome
                 else:
-                    failures[role] = outcome
+                    failures[role], kinds[role] = outcome, type(_error(role, outcome))
                 awaited.remove(role)
                 traffic.count(report.bytes_sent)
-            fatal = {r: f for r, f in failures.items() if f.cause not in _PASSING}
+            fatal = {r: f for r, f in failures.items() if kinds[r] not in _PASSING}
             if fatal and (not awaited or time.monotonic() - started > PROBE_SECONDS):
                 raise _problem(fatal)
             if awaited and remaining <= 0:
                 raise _AbandonedError(awaited, failures=MAX_FAILURES, late=True)
             self._announce(awaited, time.monotonic() - started)
         if failures:
-            misstated = [r for r, f in failures.items() if f.cause == PARTICIPATION_DIFFERS]
+            misstated = [role for role in failures if kinds[role] is ParticipationDiffersError]
             raise _AbandonedError(misstated or failures, failures=_MISSTATED if misstated else 1)
         summed = Sum(query.layout, [role.name for role in roster])
         # Our organisation could open a sum that lacks only its own parts. The next attempt would
