@@ -41,6 +41,7 @@ def test_the_starter_file_passes_once_its_files_exist(starter, capsys):
     check(config=starter)
     shown = capsys.readouterr().out
     assert "3 rows, 2 with a usable supi" in shown
+    assert "Warning: a run will leave out 1 rows" in shown
     assert "(spreadsheet)" in shown and "mb  number, 1 missing" in shown
     assert "0000001" not in shown.replace(str(starter.parent), "")
     assert not (starter.parent / ".nwfed").exists()

@@ -23,9 +23,13 @@ def check_identifiers(
     *,
     to_train: bool,
 ) -> None:
-    if to_train and 2 * sum(summary.unusable.values()) > summary.rows:
+    if 10 * (lost := sum(summary.unusable.values())) > summary.rows:
         cause = explain(column.type, max(summary.unusable, key=summary.unusable.__getitem__))
-        finding.problems.append(f"under half of its identifiers can be used. Most often: {cause}")
+        if to_train and 2 * lost > summary.rows:
+            problem = f"under half of its identifiers can be used. Most often: {cause}"
+            finding.problems.append(problem)
+        else:
+            finding.warnings.append(f"a run will leave out {lost:,} rows. Most often: {cause}")
     if column.time and summary.ids is not None:
         clock = clock_of(key, summary.ids["time"])
         require_same_clock(column.type, clock, known.clocks.get(column.type))
