@@ -34,7 +34,7 @@ def listing(models: Models) -> list[Section]:
 def _comparison(study: str, trained: list[Version | RecordedExperiment]) -> Section:
     metrics = list(dict.fromkeys(m for t in trained[::-1] for m in (t.metric, *_SHOWN[t.task])))
     stated = [model.settings for model in trained if model.settings]
-    keys = sorted({key for each in stated for key in each})
+    keys = sorted({key for each in stated for key in each} - {"predict"})  # It shapes no model.
     differing = [key for key in keys if any(each.get(key) != stated[0].get(key) for each in stated)]
     titles = [TITLES[metric][0].upper() + TITLES[metric][1:] for metric in metrics]
     table = [["", *titles, "Settings", "AnLF"]]

@@ -174,12 +174,11 @@ def _forecast(card: ModelCard, baselines: Baselines) -> Section:
         "truth": [(mean.hour, mean.truth) for mean in baselines.by_hour],
         "forecast": [(mean.hour, mean.forecast) for mean in baselines.by_hour],
     }
-    title = f"Mean {card.label} by hour of day"
+    title = f"Mean {card.label} by hour of day, over all series"
     hours = f"hour, {baselines.time_zone}"
     return Section(
         f"Forecast {baselines.horizon} ahead",
-        "Means are over all participants' series, in the hours for which each has several rows.",
-        _compared(card, columns),
+        table=_compared(card, columns),
         pictures=[charts.curves(title, hours, series, figure)] if baselines.by_hour else [],
     )
 
