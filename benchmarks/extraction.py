@@ -15,12 +15,17 @@ from infra.errors import InputError
 from tests.fl_metrics.horizontal import public_data
 from tests.fl_metrics.horizontal.extraction import (
     View,
-    from_trees,
-    members_of_trees,
     membership,
     recovered,
+    recovered_by_difference,
     table,
     unprotected,
+)
+from tests.fl_metrics.horizontal.tree_extraction import (
+    TreeView,
+    membership_in_trees,
+    narrow_tables,
+    recovered_from_trees,
 )
 
 
@@ -48,8 +53,10 @@ def tested(name, frame, model="linear"):
 
 
 def against_trees(rows):
-    frames = [table(rows, seed) for seed in range(3)]
-    return [rows, from_trees(frames), f"{members_of_trees(frames, table(5000, seed=9)):.1%}"]
+    frames, strangers = narrow_tables(rows)
+    views = TreeView.unprotected(frames), TreeView.of(frames)
+    found = (recovered_from_trees(view, frames, strangers) for view in views)
+    return [f"{rows:,}", *(f"{partners} ({by_chance})" for partners, by_chance in found)]
 
 
 def main():
@@ -64,6 +71,8 @@ def main():
             ["Model", "Strategy", "Rows a partner", "Recovered if unprotected", "Recovered"],
             (inverted(*case) for case in cases),
         )
+        found = recovered_by_difference([table(200, seed) for seed in range(3)])
+        print(f"Recovered from the difference of two MLPs, at 200 rows a partner: {found}")
     if options.part in (None, "membership"):
         sets = {"simulated": table(20_000)}
         for name in ("telco_churn", "default_credit") if options.shared.exists() else ():
@@ -71,8 +80,11 @@ def main():
         cases = [*sets.items(), ("simulated", sets["simulated"], "mlp")]
         print_table(["1,000 rows a partner", "Model", "Right"], (tested(*case) for case in cases))
     if options.part in (None, "trees"):
-        header = ["Rows a partner", "Recovered from trees", "Membership right"]
-        print_table(header, map(against_trees, (200, 1000)))
+        header = ["Rows a partner", "Recovered if unprotected (by chance)", "Recovered (by chance)"]
+        print_table(header, map(against_trees, (50, 200, 1000)))
+        frames = [table(1000, seed) for seed in range(3)]
+        right = membership_in_trees(TreeView.of(frames), frames, table(5000, seed=9))
+        print(f"Membership right, at 1,000 rows a partner: {right:.1%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A participant's answer to a round of a model that is trained by its gradient."""
 
 import hashlib
+import hmac
 from collections.abc import Callable, Iterator
 from typing import cast
 
@@ -24,7 +25,7 @@ from infra.config.horizontal import HorizontalStudy
 
 MOMENTUM = 0.9
 MAX_STEP_GRADIENT = 5.0  # One outlier in a batch must not throw the model far off.
-BLUR = 0.5  # The noise on a summed gradient, in typical slopes of one row.
+BLUR = 3.0  # The noise on a summed gradient, in typical slopes of one row.
 
 Check = Callable[[], None]  # Called often; raises once the work is no longer wanted.
 
@@ -41,7 +42,7 @@ class Descent:
         self._fitted = actual = training.take(~rows.validation)
         if settings.privacy:
             return
-        self._secret = int.from_bytes(hashlib.sha256(actual.content).digest())
+        self._secret = hashlib.sha256(actual.content).digest()
         left_out = disclosure.conspicuous(actual, settings.min_category_rows)
         general = disclosure.generalised(actual.take(~left_out), settings.min_category_rows)
         left_out[~left_out] = isolable = disclosure.isolable(general)
@@ -56,8 +57,7 @@ class Descent:
         weights, fitted = query.weights, self._fitted
         if self._training_rows:
             disclosure.require_enough_rows(fitted, weights, self._settings)
-        # Unknown to others, yet the same if a sum is repeated, so that it cannot be averaged out.
-        random = np.random.default_rng([self._secret, self._settings.seed, query.number])
+        random = self._draws(query)
         local = self._settings.strategy != "lbfgs"
         totals, gradient, squares = np.zeros(2), np.zeros_like(weights), 0.0
         for rows, features, predictions in self._forward(fitted, weights, check):
@@ -102,6 +102,15 @@ class Descent:
         blocks = (block for _, _, block in self._forward(examples, weights, check))
         return np.concatenate([np.zeros((0, self.schema.outputs)), *blocks])
 
+    def _draws(self, query: RoundQuery) -> np.random.Generator:
+        """For batches and noise, which others cannot know.
+
+        A repeated query gets the same, so that the noise cannot be averaged out. Any other gets
+        its own, or the noise would cancel between two trainings with nearly the same weights.
+        """
+        asked = f"{query.digest} {query.number} {query.rate} {self._settings.seed}"
+        return np.random.default_rng([*hmac.digest(self._secret, asked.encode(), "sha256")])
+
     def _forward(
         self, examples: Examples, weights: Floats, check: Check
     ) -> Iterator[tuple[slice, Floats, Floats]]:
@@ -141,7 +150,7 @@ class Descent:
 def _blurred(gradient: Floats, mean_square_slope: float, random: np.random.Generator) -> Floats:
     """One row alone may switch a hidden unit on, or be its category's only one in a batch.
 
-    Its values would then stand in the gradient. This noise is about as large as they are, and far
-    smaller than the sampling error of the sum.
+    Its values would then stand in the gradient. This noise is several times as large as they are,
+    which also makes it harder to tell whether a known row is in the sum.
     """
     return gradient + random.normal(0, BLUR * np.sqrt(mean_square_slope), len(gradient))

@@ -15,14 +15,12 @@ from scipy.special import expit
 
 from fl_metrics.horizontal.client import descent, disclosure, partition
 from fl_metrics.horizontal.client.examples import Examples, predictions_of
-from fl_metrics.horizontal.forest import Forest
 from fl_metrics.horizontal.models import build_model
 from fl_metrics.horizontal.queries import Evaluation, RoundQuery
 from fl_metrics.metrics import score_bins
 from fl_metrics.model.holdout import held_out
 from fl_metrics.model.schema import Schema
-from fl_metrics.trees import bins
-from tests.fl_metrics.horizontal.in_memory import fit, settings, site
+from tests.fl_metrics.horizontal.in_memory import fit, settings
 
 CLOSE = 0.1  # A row is recovered if every value is within this many standard deviations.
 
@@ -96,6 +94,20 @@ def recovered(view, frames):
     """How many of the partners' rows are among the guesses, right or wrong, of two methods."""
     first, _ = view.layers(view.weights)
     guesses = np.vstack([by_ratios(view), (by_matching if first.size else by_solving)(view)])
+    return _hits(guesses, view, frames)
+
+
+def recovered_by_difference(frames):
+    """The same from two MLPs whose weights hardly differ, as the coordinator may raise `l2`.
+
+    Between the two, a unit may be switched on for one row more, which is then the difference.
+    """
+    one, other = (View.of(frames, model="mlp", rounds=20, patience=0, l2=l2) for l2 in (1, 1.001))
+    difference = replace(one, gradients=one.gradients - other.gradients)
+    return _hits(by_ratios(difference), one, frames)
+
+
+def _hits(guesses, view, frames):
     truth, _ = view.features(pl.concat(frames[1:]))
     distances, _ = KDTree(guesses[np.isfinite(guesses).all(1)]).query(truth, p=np.inf)
     return int((distances < CLOSE).sum())
@@ -202,7 +214,8 @@ def membership(view, frames, strangers, reference):
     population from `reference`, and gets the best of several settings in hindsight."""
     partners = pl.concat(frames[1:])
     held = np.concatenate([held_out(frame.height, 0.2) for frame in frames[1:]])
-    halves = np.split(view.counts, [4 + 2 * len(view.evaluation.ranges[0])])
+    exact = 10  # The counts have no noise, so they are scaled above the ridge that allows for it.
+    halves = np.split(exact * view.counts, [4 + 2 * len(view.evaluation.ranges[0])])
 
     def contributions(frame, side):
         features, labels = view.features(frame)
@@ -210,7 +223,9 @@ def membership(view, frames, strangers, reference):
         firsts = view.evaluation.ranges[side]
         found = np.searchsorted(firsts, score_bins(np.log(likely[:, 1] / likely[:, 0])), "right")
         cells = np.eye(2 * len(firsts))[labels * len(firsts) + found - 1]
-        return cells if side else np.hstack([cells, _row_gradients(view, features, labels)])
+        return (
+            exact * cells if side else np.c_[exact * cells, _row_gradients(view, features, labels)]
+        )
 
     rounds = len(view.weights)
     kept = np.unique(
@@ -226,7 +241,7 @@ def membership(view, frames, strangers, reference):
         excess = (opened - members.height * centre) @ axes
         inside, outside = (inside - centre) @ axes, (outside - centre) @ axes
         accuracies = []
-        for ridge in 10.0 ** np.arange(-11, 0, 2):
+        for ridge in 10.0 ** np.arange(-11, 0):
             yes, no = (
                 (rows * (excess - rows / 2) / (spreads.clip(0) + ridge)).sum(1) > 0
                 for rows in (inside, outside)
@@ -234,66 +249,3 @@ def membership(view, frames, strangers, reference):
             accuracies.append((yes.mean() + 1 - no.mean()) / 2)
         right.append(max(accuracies))
     return float(np.average(right, weights=[(~held).sum(), held.sum()]))
-
-
-def from_trees(frames, steps=600, **keys):
-    """How many partners' rows are among rows that would have given the same leaf values.
-
-    A leaf's value is -rate G / (H + l2), so the sum of `g + value / rate * h` over its rows is
-    known. Made-up rows are changed a bin at a time for as long as that brings these sums nearer.
-    """
-    study, random = settings(model="trees", **keys), np.random.default_rng(0)
-    model = fit(frames, model="trees", **keys).state.model
-    forest, own = Forest(model.columns, model.binnings, study), site(frames[0], "y", study).rows
-    trees, own = forest.trees(model.weights), own.training.filter(~own.validation)
-    steps_of = trees[:, 0] / study.learning_rate
-
-    def terms(codes, labels):
-        """Each row's leaf in each tree, numbered through, and its term of that leaf's sum."""
-        leaves = np.ones((len(trees), codes.shape[1]), np.int64)
-        for _ in range(study.depth):
-            leaves = forest.descend(trees[:, 0], leaves, codes)
-        values = np.take_along_axis(trees[:, 0], leaves, 1)
-        likely = expit(model.weights[0] + values.cumsum(0) - values)
-        term = likely - labels + values / study.learning_rate * likely * (1 - likely)
-        return leaves + trees.shape[2] * np.arange(len(trees))[:, None], term
-
-    def sums(leaves, term):
-        return np.bincount(leaves.ravel(), term.ravel(), steps_of.size)
-
-    steps_of[:, : 2**study.depth] = 0
-    codes, truth = (bins.apply(model.binnings, f, f.height) for f in (own, pl.concat(frames[1:])))
-    misfit = sums(*terms(codes, own["y"].to_numpy())) + steps_of.ravel()
-    count = 2 * own.height
-    guess = random.permuted(np.hstack([codes, codes]), axis=1)
-    labels = np.tile(own["y"].to_numpy(), 2)
-    leaves, term = terms(guess, labels)
-    misfit += sums(leaves, term)
-    for _ in range(steps):
-        rows = random.choice(count, 64, replace=False)
-        tried, feature = guess[:, rows], random.integers(len(guess), size=64)
-        tried[feature, np.arange(64)] = codes[feature, random.integers(own.height, size=64)]
-        new_leaves, new_term = terms(np.ascontiguousarray(tried), labels[rows])
-        for n, row in enumerate(rows):
-            change = sums(new_leaves[:, n], new_term[:, n]) - sums(leaves[:, row], term[:, row])
-            if change @ (2 * misfit + change) < 0:
-                misfit += change
-                guess[:, row], leaves[:, row], term[:, row] = (
-                    tried[:, n],
-                    new_leaves[:, n],
-                    new_term[:, n],
-                )
-    # The bins are some 0.1 standard deviations wide, so neighbouring ones count too.
-    return int((KDTree(guess.T).query(truth.T, p=np.inf)[0] <= 1).sum())
-
-
-def members_of_trees(frames, strangers, **keys):
-    """How often the best threshold on a row's loss tells a partner's row from a stranger's."""
-    model = fit(frames, model="trees", **keys).state.model  # With the trees past the kept round.
-    forest = Forest(model.columns, model.binnings, settings(model="trees", **keys))
-    inside, outside = (
-        forest.scores(model.weights, bins.apply(model.binnings, rows, rows.height))[0]
-        * np.where(rows["y"], 1, -1)
-        for rows in (pl.concat(frames[1:]), strangers)
-    )
-    return max(((inside > cut).mean() + (outside <= cut).mean()) / 2 for cut in inside)

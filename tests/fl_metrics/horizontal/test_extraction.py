@@ -5,12 +5,25 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
+from fl_metrics.horizontal.client import descent
 from fl_metrics.horizontal.client.model_history import ModelHistory
 from fl_metrics.horizontal.queries import Evaluation, RoundQuery
 from fl_metrics.scoring import Scorer
 from infra.errors import ForbiddenError, InputError
-from tests.fl_metrics.horizontal.extraction import View, membership, recovered, table, unprotected
-from tests.fl_metrics.horizontal.in_memory import cut, fit, pooled, settings, simulated
+from tests.fl_metrics.horizontal.extraction import (
+    View,
+    membership,
+    recovered,
+    recovered_by_difference,
+    table,
+    unprotected,
+)
+from tests.fl_metrics.horizontal.in_memory import cut, fit, pooled, settings, simulated, site
+from tests.fl_metrics.horizontal.tree_extraction import (
+    TreeView,
+    narrow_tables,
+    recovered_from_trees,
+)
 
 
 def three(rows):
@@ -39,6 +52,52 @@ def test_a_known_row_is_told_from_a_stranger_under_60_percent_of_the_time():
     frames, others = three(1000), (table(2000, seed=8), table(10_000, seed=9))
     assert membership(View.of(frames), frames, *others) < 0.6
     assert membership(View.of(three(50)), three(50), *others) > 0.65  # The test has power.
+
+
+@pytest.mark.long
+def test_the_noise_keeps_an_mlp_under_60_percent_too():
+    frames, others = three(1000), (table(2000, seed=8), table(10_000, seed=9))
+    assert membership(View.of(frames, model="mlp"), frames, *others) < 0.6
+    with unprotected(floors=False, rare_rows=False):
+        assert membership(View.of(frames, model="mlp"), frames, *others) > 0.6
+
+
+def test_the_noise_does_not_cancel_between_two_trainings(monkeypatch):
+    monkeypatch.setattr(descent, "BLUR", 0.5)  # More would part the two trainings' weights sooner.
+    assert not recovered_by_difference(three(200))
+    monkeypatch.setattr(
+        descent.Descent, "_draws", lambda _, query: np.random.default_rng(query.number)
+    )
+    assert recovered_by_difference(three(200))
+
+
+def test_only_the_same_query_gets_the_same_noise():
+    frames = three(200)
+    fit(frames, seen=(seen := []), model="mlp", rounds=5)
+    query = next(query for query, _ in seen if isinstance(query, RoundQuery))
+    nudged = query.model_copy(update={"weights": query.weights + 1e-9})
+    first, again, other = (
+        site(frames[0], "y", settings(model="mlp")).answer(each, None).reals
+        for each in (query, query, nudged)
+    )
+    assert (first == again).all()
+    assert (first - other).std() > 1
+
+
+@pytest.mark.slow
+def test_trees_that_nothing_stops_give_rows_away_and_are_refused():
+    frames, strangers = narrow_tables(50)
+    found, by_chance = recovered_from_trees(TreeView.unprotected(frames), frames, strangers)
+    assert found >= 15 > 3 >= by_chance
+    with pytest.raises(InputError, match="would memorise"):
+        TreeView.of(frames, holdout=0, patience=0)
+
+
+@pytest.mark.long
+def test_the_default_trees_on_1000_rows_give_away_no_more_than_chance():
+    frames, strangers = narrow_tables(1000)
+    found, by_chance = recovered_from_trees(TreeView.of(frames), frames, strangers)
+    assert found < by_chance + 2 * (2 * by_chance) ** 0.5
 
 
 @pytest.mark.slow
