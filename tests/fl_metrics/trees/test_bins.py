@@ -29,10 +29,10 @@ def test_categories_keep_their_bins_when_a_later_file_reads_them_as_numbers():
     assert text.apply(pl.Series([2.1, 3, None, 4])).tolist() == [0, 1, 3, 7]
 
 
-def test_a_time_also_gives_its_hour_and_weekday():
+def test_a_time_also_gives_its_local_hour_and_weekday():
     hours = np.arange(24 * 14)
     monday = 20_458  # 5 January 2026
-    _, hour, weekday = fit(32, {"t": "UTC"}, t=monday + hours / 24).codes
+    _, hour, weekday = fit(32, {"t": "Asia/Tokyo"}, t=monday + (hours - 9) / 24).codes
     assert (hour == hours % 24).all()
     assert (weekday == hours // 24 % 7).all()
 
