@@ -3,8 +3,11 @@
 All members know the model as it grows, so each sums its own rows' gradients in the clear. Those
 sums are pooled only as shares (`secure_sum.shared`), on which the vertical job's circuits choose.
 Opened are the edges of the bins, the splits, the leaf values, and the number of rows.
+Exact leaf values would be equations that give a small study's rows away, so each member blurs its
+part of them.
 """
 
+import hashlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from fl_metrics.horizontal.client.descent import Check
+from fl_metrics.horizontal.client.disclosure import secret_draws
 from fl_metrics.horizontal.client.examples import correct_and_loss, read_labels
 from fl_metrics.horizontal.client.histograms import histograms
 from fl_metrics.horizontal.client.partition import Partition
@@ -28,6 +32,9 @@ from fl_metrics.trees.splits import FixedPoint
 from infra.config.horizontal import HorizontalStudy
 from infra.crypto.mpc.engine import Engine, Numbers, value_of
 from infra.errors import InputError
+
+BLUR = 1.0  # The noise on a leaf's sum of gradients, in sampling errors of the member's rows there.
+_BLURRED_ROWS = 10  # It grows no further with more rows, so that large leaves stay exact.
 
 
 def quantiles(training: pl.DataFrame, query: BinQuery, least: int, sums: SharedSums) -> Values:
@@ -78,6 +85,7 @@ class Boosting:
         self._codes = bins.apply(model.binnings, frame, frame.height)
         self._fitted_codes = np.ascontiguousarray(self._codes[:, : self._fitted])
         self._labels = read_labels(frame, self.schema)
+        self._secret = hashlib.sha256(self._codes.tobytes() + self._labels.tobytes()).digest()
         self._known = np.zeros(0), np.zeros(0)  # The latest weights, and their scores.
 
     def predictions(self, frame: pl.DataFrame, weights: Floats) -> Floats:
@@ -134,10 +142,18 @@ class Boosting:
             histograms(own, places[:fitted] - leaves, one_bin, leaves, 1)[:, 0, 0]
             for own, places in zip(terms, nodes, strict=True)
         ]
-        totals = np.array(by_leaf)[reached].T
+        totals = self._blurred(np.array(by_leaf), terms)[reached].T
         values = sums.compute(totals, leaf_values, totals.shape[1])
         trees[:, leaves:][reached] = fixed.decode(values.view(np.uint64))
         return trees, np.take_along_axis(trees, nodes, 1)
+
+    def _blurred(self, sums: Integers, terms: Integers) -> Integers:
+        """`sums` are indexed [output, leaf, kind], and `terms` [output, row, kind]."""
+        squares = np.square(terms[..., 0], dtype=float).sum(1, keepdims=True) / max(self._fitted, 1)
+        spread = BLUR * np.sqrt(squares * sums[..., 2].clip(max=_BLURRED_ROWS))
+        noise = secret_draws(self._secret, sums.tobytes()).normal(0, spread)
+        sums[..., 0] += np.rint(noise).astype(np.int64)
+        return sums
 
     def _best(
         self, fixed: FixedPoint, choices: Integers, engine: Engine, sums: Numbers

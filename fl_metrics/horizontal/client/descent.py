@@ -1,7 +1,6 @@
 """A participant's answer to a round of a model that is trained by its gradient."""
 
 import hashlib
-import hmac
 from collections.abc import Callable, Iterator
 from typing import cast
 
@@ -57,7 +56,8 @@ class Descent:
         weights, fitted = query.weights, self._fitted
         if self._training_rows:
             disclosure.require_enough_rows(fitted, weights, self._settings)
-        random = self._draws(query)
+        asked = f"{query.digest} {query.number} {query.rate} {self._settings.seed}"
+        random = disclosure.secret_draws(self._secret, asked.encode())
         local = self._settings.strategy != "lbfgs"
         totals, gradient, squares = np.zeros(2), np.zeros_like(weights), 0.0
         for rows, features, predictions in self._forward(fitted, weights, check):
@@ -101,15 +101,6 @@ class Descent:
     def predictions(self, examples: Examples, weights: Floats, check: Check) -> Floats:
         blocks = (block for _, _, block in self._forward(examples, weights, check))
         return np.concatenate([np.zeros((0, self.schema.outputs)), *blocks])
-
-    def _draws(self, query: RoundQuery) -> np.random.Generator:
-        """For batches and noise, which others cannot know.
-
-        A repeated query gets the same, so that the noise cannot be averaged out. Any other gets
-        its own, or the noise would cancel between two trainings with nearly the same weights.
-        """
-        asked = f"{query.digest} {query.number} {query.rate} {self._settings.seed}"
-        return np.random.default_rng([*hmac.digest(self._secret, asked.encode(), "sha256")])
 
     def _forward(
         self, examples: Examples, weights: Floats, check: Check

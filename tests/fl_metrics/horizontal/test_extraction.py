@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from fl_metrics.horizontal.client import descent
+from fl_metrics.horizontal.client import descent, disclosure
 from fl_metrics.horizontal.client.model_history import ModelHistory
 from fl_metrics.horizontal.queries import Evaluation, RoundQuery
 from fl_metrics.scoring import Scorer
@@ -66,7 +66,9 @@ def test_the_noise_does_not_cancel_between_two_trainings(monkeypatch):
     monkeypatch.setattr(descent, "BLUR", 0.5)  # More would part the two trainings' weights sooner.
     assert not recovered_by_difference(three(200))
     monkeypatch.setattr(
-        descent.Descent, "_draws", lambda _, query: np.random.default_rng(query.number)
+        disclosure,
+        "secret_draws",
+        lambda _, asked: np.random.default_rng(int(asked.split()[1])),
     )
     assert recovered_by_difference(three(200))
 
@@ -94,10 +96,11 @@ def test_trees_that_nothing_stops_give_rows_away_and_are_refused():
 
 
 @pytest.mark.long
-def test_the_default_trees_on_1000_rows_give_away_no_more_than_chance():
-    frames, strangers = narrow_tables(1000)
+@pytest.mark.parametrize("rows", [50, 200, 1000])
+def test_the_default_trees_give_away_no_more_than_chance(rows):
+    frames, strangers = narrow_tables(rows)
     found, by_chance = recovered_from_trees(TreeView.of(frames), frames, strangers)
-    assert found < by_chance + 2 * (2 * by_chance) ** 0.5
+    assert found < by_chance + 2 * (2 * max(by_chance, 2)) ** 0.5
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from fl_metrics.horizontal.client import boosting
 from fl_metrics.horizontal.forest import Forest, edge_grid
 from fl_metrics.horizontal.server import booster, federation
 from fl_metrics.horizontal.server.member import Member
@@ -78,12 +79,14 @@ def test_trees_forecast_better_than_the_last_value():
     assert Scorer(trained.file).run(frames[0]).values.len() == frames[0].height
 
 
-def test_the_cut_does_not_change_the_trees():
+def test_but_for_the_noise_the_cut_does_not_change_the_trees(monkeypatch):
+    blurred = fit(cut(ROWS), **SMALL, holdout=0).state.model.weights
+    monkeypatch.setattr(boosting, "BLUR", 0)
     even, skewed = (
         fit(frames, **SMALL, holdout=0).state.model.weights
         for frames in (cut(ROWS), [*ROWS.sort("y").partition_by("y"), ROWS[:0]])
     )
-    assert even.tolist() == skewed.tolist()
+    assert even.tolist() == skewed.tolist() != blurred.tolist()
 
 
 @pytest.mark.parametrize("organisations", ["aaaa", "aabb", "abc", "aaabbc"])

@@ -37,13 +37,22 @@ class TreeView:
 
     @classmethod
     def of(cls, frames, **keys):
-        model = in_memory.fit(frames, model="trees", **keys).state.model
+        """The first participant could subtract its own noise, so here it adds none."""
+
+        class Member(boosting.Boosting):
+            def __init__(self, rows, *rest):
+                super().__init__(rows, *rest)
+                if rows.source.frame is frames[0]:
+                    self._blurred = lambda sums, _: sums
+
+        with patch.object(boosting, "Boosting", Member):
+            model = in_memory.fit(frames, model="trees", **keys).state.model
         study = in_memory.settings(model="trees", **keys)
         return cls(study, Forest(model.columns, model.binnings, study), model.weights)
 
     @classmethod
     def unprotected(cls, frames):
-        """Nothing stops the rounds. The pooled rows give the same trees, in far less time."""
+        """Nothing blurs or stops the rounds. The pooled rows give the same trees, and sooner."""
         with (
             patch.object(boosting, "_require_no_memorising"),
             patch.object(site, "shared_sums", lambda _: nullcontext(_IN_THE_CLEAR)),
