@@ -264,6 +264,7 @@ def test_the_result_is_right_or_the_error_names_the_file(network, kind, flips, t
         if role == "core":  # Its process would have closed the database.
             batches._database.cache_clear()
             gc.collect()
+            gc.freeze()  # Or each collection scans all that earlier starts left behind.
 
     def put_back():
         if folder.is_dir():
