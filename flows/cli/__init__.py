@@ -1,5 +1,6 @@
 """The `nwfed` command. Each command imports what it needs when it runs, so help is instant."""
 
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -42,3 +43,5 @@ def main() -> None:
         print(f"nwfed: {describe(error)}", file=sys.stderr)
         mistyped = isinstance(error, InputError | FileNotFoundError | IsADirectoryError)
         sys.exit(InputError.exit_status if mistyped else NwfedError.exit_status)
+    finally:
+        gc.freeze()  # Python's last scan for garbage takes a seventh of a short command's time.
