@@ -57,6 +57,7 @@ class Link:
         self._socket: ssl.SSLSocket | None = None
         self._arrived: queue.SimpleQueue[bytes | NwfedError] = queue.SimpleQueue()
         self._ending: NwfedError | None = None
+        self._has_finished = False  # The peer left without a fault.
         self._bytes_arrived = self._bytes_read = 0  # Each has one writer, so they need no lock.
         self._joined = threading.Event()
         self._closed = False
@@ -129,6 +130,7 @@ class Link:
                     return
                 body = await reader.readexactly(length)
                 if kind == _Frame.END:
+                    self._has_finished = not body
                     reason = body.decode(errors="replace") or "it ended the session too early"
                     ending = parse_problem(str(self.peer), 409, CancelledError.cause, reason)
                     return
@@ -166,6 +168,9 @@ class Link:
 
     def _require_life(self, since: float) -> None:
         self._check()
+        for link in self.session:  # Our peer may be waiting for one that has failed.
+            if link is not self and link._ending and not link._has_finished:
+                raise link._ending
         since = max(since, *(link._heard_at for link in self.session))
         if time.monotonic() - since > self._stall_seconds:
             raise UnreachableError(f"{self.peer} has stalled for {self._stall_seconds:g} s")

@@ -126,6 +126,30 @@ def test_a_party_waits_for_as_long_as_two_others_get_on(cluster, monkeypatch):
     assert gather([partial(party, name) for name in "abc"])[2] == [b"done"]
 
 
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_party_that_fails_ends_the_wait_for_another_and_one_that_is_done_does_not(cluster, fails):
+    session, waited = os.urandom(8).hex(), threading.Event()
+
+    def party(name):
+        peers = [cluster.role(other) for other in "abc" if other != name]
+        try:
+            with cluster.node(name).links.open(session, peers, stall_seconds=1) as opened:
+                if name == "a":
+                    opened["b"].receive()
+                elif name == "b":
+                    waited.wait(30)
+                elif fails:
+                    raise InputError("no such column")
+        except NwfedError as error:
+            return str(error)
+        finally:
+            if name == "a":
+                waited.set()
+
+    expected = "participant c: no such column" if fails else "participant b has stalled for 1 s"
+    assert gather([partial(party, name) for name in "abc"])[0] == expected
+
+
 def test_a_cancelled_party_stops_waiting(cluster):
     def cancelled():
         raise CancelledError("the run was cancelled")
