@@ -44,9 +44,11 @@ class ParticipantNode(Node):
         self._arrivals: set[object] = set()
 
     def work_in_progress(self) -> set[object]:
-        """All that may hold rows in memory, and store them later."""
-        alignments = (n for n, each in self.open_alignments.copy().items() if not each.is_abandoned)
-        return {*alignments, *self.jobs.running(), *self._arrivals.copy()}
+        """All that may yet store an erased subscriber's rows.
+
+        An alignment between two steps cannot, since an erasure ends its attempt at the vault.
+        """
+        return {*self.jobs.running(), *self._arrivals.copy()}
 
     @contextmanager
     def receiving(self) -> Iterator[None]:

@@ -183,11 +183,11 @@ KINDS = {
     "idm/journal/head": (Kind.IDM, Network.pseudonyms),
     "idm/journal/masters": (Kind.IDM, Network.pseudonyms),
     "idm/sources/*.json": (None, Network.subscribed),
-    "mtlf/address": (Kind.MTLF, Network.registry),
     "mtlf/models.db": (Kind.MTLF, Network.registry),
     "mtlf/files/*": (Kind.MTLF, Network.registry),
     "anlf/decisions.db": (Kind.ANLF, Network.served),
     "anlf/files/*": (Kind.ANLF, Network.served),
+    "mtlf/address": (Kind.MTLF, Network.registry),  # After the AnLF's, which would miss it once.
     "participant-core/identity.pem": ("core", Network.export),
     "participant-core/alignments/churn/state.json": ("core", Network.export),
     "participant-core/alignments/churn/{current}/manifest.json": ("core", Network.export),

@@ -15,6 +15,7 @@ from infra.storage.files import write_private
 from tests.support import until
 from tests.vfl.alignment.world import CONFIG, config, gpsi, supi, usage, world
 from tests.vfl.ingest.test_ingest import PUSHED, push
+from vfl.alignment import coordinator
 from vfl.erasure import follower
 from vfl.inference import score_files
 from vfl.ingest import batches
@@ -138,6 +139,19 @@ def test_rows_that_a_running_job_stores_later_go_before_it_is_confirmed(tmp_path
         go_on.set()
         until(lambda: awaited(running) == [], 60)
         assert store.get("1" * 32).frame()["volume"].null_count() == 1
+
+
+def test_an_alignment_that_a_killed_run_left_open_holds_up_no_confirmation(tmp_path, monkeypatch):
+    with world(tmp_path) as running:
+        monkeypatch.setattr(coordinator._Parties, "commit", lambda _: None)
+        monkeypatch.setattr(coordinator._Parties, "unsubscribe", lambda _: None)
+        left_open = running.align().alignment
+
+        running.erase(supi(ERASED))
+
+        until(lambda: awaited(running) == [], 20)
+        assert left_open in running.node("core").open_alignments
+        assert running.store("core").get(left_open).frame()["volume"].null_count() == 1
 
 
 def test_a_former_member_still_erases_and_a_stranger_may_not_ask(tmp_path):
