@@ -134,7 +134,10 @@ def kill(folder, victim):
 def test_nothing_is_lost(tmp_path):
     write_network(tmp_path, subscribers=600, seed=5)
     config, dice, tally = tmp_path / "nwfed.toml", random.Random(SEED), Counter()
-    config.write_text(config.read_text().replace("rounds = 15", "rounds = 2"))
+    # With four minutes' retention, kills also fall into the removal of old state.
+    config.write_text(
+        "keep_days = 0.003\n" + config.read_text().replace("rounds = 15", "rounds = 2")
+    )
     with serving(tmp_path), closing(Network(tmp_path)) as network, ThreadPoolExecutor(1) as pool:
 
         def calmly():
