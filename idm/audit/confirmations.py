@@ -6,16 +6,14 @@ Confirming an erasure confirms all earlier ones.
 import json
 from contextlib import suppress
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, select
 
 from idm.messages import ErasureStatus
+from idm.storage.schema import CONFIRMS, ERASES
 from idm.storage.schema import records as table
 
-# Spelt as in their partial indexes, without which every poll would read the whole log.
-_ERASES = text("(action = 'erase' OR counts LIKE '%newly_erased%')")
-_CONFIRMS = text("action = 'confirm-erasure'")
 _IS_OK = table.c.outcome == "ok"
-_ERASURES = select(table.c.seq, table.c.time, table.c.purpose).where(_ERASES, _IS_OK)
+_ERASURES = select(table.c.seq, table.c.time, table.c.purpose).where(ERASES, _IS_OK)
 _OF_SUBSCRIBERS = _ERASURES.where(~table.c.counts.startswith('{"subscribers":0,'))
 
 
@@ -26,7 +24,7 @@ def latest_erasure(connection: Connection, *, of_unknown_too: bool = False) -> i
 
 
 def confirmed_through(connection: Connection, caller: str) -> int:
-    theirs = select(table.c.counts).where(_CONFIRMS, _IS_OK, table.c.caller == caller)
+    theirs = select(table.c.counts).where(CONFIRMS, _IS_OK, table.c.caller == caller)
     counts = connection.scalar(theirs.order_by(table.c.seq.desc()).limit(1))
     with suppress(ValueError, TypeError, KeyError):  # Verification reports an altered record.
         return int(json.loads(counts or "{}")["through_record"])
@@ -34,7 +32,7 @@ def confirmed_through(connection: Connection, caller: str) -> int:
 
 
 def status(connection: Connection, participants: list[str]) -> list[ErasureStatus]:
-    callers = connection.scalars(select(table.c.caller).where(_CONFIRMS).distinct()).all()
+    callers = connection.scalars(select(table.c.caller).where(CONFIRMS).distinct()).all()
     confirmed = {name: confirmed_through(connection, name) for name in sorted(callers, key=str)}
     return [
         ErasureStatus(

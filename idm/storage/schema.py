@@ -4,11 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import BigInteger, Column, Engine, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Engine,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 from infra.storage.database import open_database
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+# A query must spell these as their partial indexes do, or it reads the whole log.
+ERASES = text("(action = 'erase' OR counts LIKE '%newly_erased%')")
+CONFIRMS = text("action = 'confirm-erasure'")
 metadata = MetaData()
 
 keys = Table(
@@ -64,6 +78,14 @@ records = Table(
     Column("previous", Text, nullable=False),
     Column("signature", Text, nullable=False),
     Column("hash", Text, nullable=False),
+    Index("idm_records_erasures", "seq", sqlite_where=ERASES, postgresql_where=ERASES),
+    Index(
+        "idm_records_confirmations",
+        "caller",
+        "seq",
+        sqlite_where=CONFIRMS,
+        postgresql_where=CONFIRMS,
+    ),
 )
 SECRET = (keys, segments, erasures, reveals, usage)
 
