@@ -1,6 +1,6 @@
 """What a user waits for: start-up, the demo, and each job by command, from Python and by API.
 
-python -m benchmarks.operations --size 10000
+python -m benchmarks.operations --size 1000
 """
 
 import argparse
@@ -18,9 +18,10 @@ from benchmarks.measure import measured, print_table
 from flows.simulation import write_network
 from flows.simulation.load import write_load
 from nwfed import Project
-from tests.product.driver import Up, nwfed
+from tests.product.driver import ENVIRONMENT, Up, nwfed
 
 Row = tuple[str, list[float]]  # A job, and its seconds through each interface that it has.
+PASSPHRASE = secrets.token_hex(16)
 STUDIES = {  # Beside the demo's.
     "trees": 'model = "trees"\nrounds = 10',
     "private": "privacy = { epsilon = 3 }\nrounds = 8",
@@ -120,9 +121,10 @@ def network(subscribers: int) -> Iterator[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=10_000, help="subscribers; also ten times that")
+    parser.add_argument("--size", type=int, default=1000, help="subscribers; also ten times that")
     size = parser.parse_args().size
-    os.environ["NWFED_BACKUP_PASSPHRASE"] = secrets.token_hex(16)
+    for variables in (os.environ, ENVIRONMENT):  # For Python, and for the command.
+        variables["NWFED_BACKUP_PASSPHRASE"] = PASSPHRASE
     with TemporaryDirectory() as name:
         starts = [(f"`nwfed {line}`", command(Path(name), line)) for line in ("--help", "demo")]
     print_table(("Command", "Seconds"), starts)
