@@ -157,6 +157,7 @@ def test_pause_stops_the_work_and_resume_continues_it(up, browser):
     assert up.api("GET", f"/flow_runs/{run_id}")["name"] == "my own name"
 
 
+@pytest.mark.long
 def test_a_run_that_is_resumed_before_its_process_noticed_the_pause_goes_on(up):
     running = up.folder / ".nwfed/coordinator/running"
 

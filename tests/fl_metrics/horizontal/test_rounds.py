@@ -106,10 +106,11 @@ def test_participants_refuse_a_smaller_roster_or_a_swapped_key(
 def test_a_participants_own_file_decides_what_runs_on_which_rows(tmp_path):
     with network(tmp_path, FRAMES) as cluster:
         ours = cluster.node("p1").project
-        asked = ours.studies["s"].model_copy(update={"model": "os:system", "holdout": 0.21})
-        cluster.coordinator.project.studies["s"] = asked
-        with pytest.raises(ForbiddenError, match=r"`holdout = 0.21`.*`model = .os:system.`"):
-            run(cluster)
+        for key, value in {"model": "os:system", "holdout": 0.21}.items():
+            asked = ours.studies["s"].model_copy(update={key: value})
+            cluster.coordinator.project.studies["s"] = asked
+            with pytest.raises(ForbiddenError, match=f"`{key} = .?{value}.?` is proposed"):
+                run(cluster)
         with pytest.raises(ForbiddenError):
             cluster.node("p0").sbi(cluster.role("p1")).call("POST", SUBSCRIPTIONS, json={})
 

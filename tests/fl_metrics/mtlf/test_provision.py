@@ -327,7 +327,7 @@ def statuses_on_one_connection(cluster, body, count):
     return statuses
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_five_thousand_requests_share_one_connection(tmp_path):
     body = json.dumps(subscription("u", eventReq=ONE_TIME)).encode()
     with network(tmp_path, "", [Kind.MTLF], record=False) as cluster:

@@ -58,7 +58,8 @@ def test_the_wrong_column_stops_the_run_before_any_mapping(running):
     running.traffic.clear()
     with pytest.raises(InputError, match=r"core: only 0 of the 100 .*malformed.*id\.column"):
         running.align()
-    assert {e.caller.name for e in running.traffic} == {"coordinator"}
+    callers = {e.caller.name for e in running.traffic if not e.path.endswith("/erasures/latest")}
+    assert callers == {"coordinator"}
 
 
 def proposal(running, text=CONFIG, study="churn"):

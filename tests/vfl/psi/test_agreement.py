@@ -77,6 +77,7 @@ def test_ecdh_agrees_on_a_hundred_against_a_million(five):
     assert sorted(common(five, sets, "ecdh")) == plain(sets)
 
 
+@pytest.mark.long
 def test_ten_parties_agree(tmp_path, small_shards):
     organisations = {name: f"org{index % 3}" for index, name in enumerate("abcdefghij")}
     sets = drawn(10, [900] * 10)

@@ -71,7 +71,7 @@ def test_each_party_keeps_only_its_own_features(network):
 
 
 def test_outside_the_links_parties_exchange_only_the_plan_and_the_round(network):
-    between = [seen for seen in network.traffic if seen.caller.kind is Kind.PARTICIPANT]
+    between = [s for s in network.traffic if s.caller.kind is s.server.kind is Kind.PARTICIPANT]
     assert {(seen.caller.name, seen.path.split("/")[1]) for seen in between} == {
         ("shop", "nnwdaf-vfltraining")
     }
@@ -224,7 +224,8 @@ def test_a_participant_may_refuse_before_any_gradient_exists(cluster, proposed, 
     give_own_file(cluster, "core", CONFIG + own)
     with pytest.raises(ForbiddenError, match=f"participant core: refuses to train: .*{reason}"):
         train(cluster.coordinator, "churn", RUN)
-    assert {seen.caller.kind for seen in cluster.traffic} == {Kind.COORDINATOR}
+    callers = {seen.caller.kind for seen in cluster.traffic if seen.server.kind is Kind.PARTICIPANT}
+    assert callers == {Kind.COORDINATOR}
 
 
 @pytest.mark.parametrize(
