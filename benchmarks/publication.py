@@ -80,7 +80,7 @@ def measure(folder: Path, peer: Peer, subscribers: int, rows: int) -> Iterator[l
         yield _row(f"Predict rows of {len(COLUMNS)} columns, {BATCH:,} a request", rows, cost)
 
         with measured() as cost:
-            assert Scorer(exact).predict(frame).height == rows
+            assert len(Scorer(exact).predict(frame).values) == rows
         yield _row("Predict them with `Scorer`", rows, cost)
 
         ask = partial(lab.sbi(anlf).call, "GET", ANALYTICS)
