@@ -260,7 +260,7 @@ CANARY = "001019876543210"
         ("a.csv", "imsi,x\n1,inf\n", "row 2: the column 'x' holds an infinite"),
         ("a.txt", f"imsi x y\n1 2 3\n{CANARY} 3\n", "row 3: there are fewer values"),
         ("a.csv", "\n\n", "is empty"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip"),
         ("a.jsonl", f'{{"imsi": 1}}\n{{"imsi": "{CANARY}\n', "line 2"),
         ("a.jsonl", zlib.compress(b'{"imsi": 1}'), "not utf-8"),
         ("a.jsonl", f'{{"imsi": 1, "x": {{"y": "{CANARY}"}}}}', "lists, records or bytes"),
