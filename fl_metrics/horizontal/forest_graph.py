@@ -8,7 +8,7 @@ from fl_metrics.metrics import Floats
 from fl_metrics.model.onnx_file import category_code, is_missing, time_part
 from fl_metrics.model.schema import Schema
 from fl_metrics.onnx_graph import Graph
-from fl_metrics.trees.bins import Binning
+from fl_metrics.trees.bins import Binning, Codes
 from infra.crypto.mpc.engine import Flags
 
 
@@ -17,10 +17,15 @@ def forest_scores(graph: Graph, schema: Schema, forest: Forest, weights: Floats)
     choices = trees[:, :inner].astype(np.int64)
     used = np.unique(choices[choices > 0])
     owners = forest.feature_of[used]
-    flags = [
-        _goes_left(graph, forest.binnings[owner], forest.goes_left[used[owners == owner]])
-        for owner in np.unique(owners)
-    ]
+    codes = {name: category_code(graph, name, known) for name, known in schema.texts.items()}
+    flags = []
+    for owner in np.unique(owners):
+        binning, left = forest.binnings[owner], forest.goes_left[used[owners == owner]]
+        if binning.categories is None:
+            flags.append(_number_goes_left(graph, binning, left))
+        else:
+            bins = binning.bins_of_categories(schema.texts[binning.name])
+            flags.append(_category_goes_left(graph, codes[binning.name], bins, left))
     tree, node = (each.ravel() for each in np.mgrid[: len(trees), 1 : 2 * inner])
     leaf, choice = node >= inner, choices[tree, node % inner]
     # Leaves are multiples of 2^-12, so their sum is exact in the ensemble's single precision.
@@ -45,13 +50,14 @@ def forest_scores(graph: Graph, schema: Schema, forest: Forest, weights: Floats)
     return graph.apply("Add", graph.apply("Cast", summed, to=TensorProto.DOUBLE), prior)
 
 
-def _goes_left(graph: Graph, binning: Binning, left: Flags) -> str:
+def _category_goes_left(graph: Graph, code: str, bins: Codes, left: Flags) -> str:
     """[rows, splits], from the bins that go left at each split."""
+    found = graph.apply("Gather", bins.astype(np.int32), code)
+    return graph.apply("Flatten", graph.apply("Gather", left.T.astype(np.float32), found))
+
+
+def _number_goes_left(graph: Graph, binning: Binning, left: Flags) -> str:
     name, otherwise = binning.name, left[:, binning.fallback].astype(np.float32)
-    if binning.categories is not None:
-        table = np.vstack([left.T[: len(binning.categories)], otherwise]).astype(np.float32)
-        code = category_code(graph, name, binning.categories)
-        return graph.apply("Flatten", graph.apply("Gather", table, code))
     values = name
     if binning.part:
         whole = time_part(graph, name, binning.part, binning.time_zone)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from infra.config.table import fold
 from infra.config.vertical import TreeSettings
 from infra.crypto import coin
 from infra.crypto.mpc.engine import Flags
-from infra.data.parsing.categories import canonical, category_codes
+from infra.data.parsing.categories import category_codes, with_zeros
 from infra.data.parsing.cells import as_text, by_distinct
 from infra.errors import InputError
 
@@ -43,17 +44,17 @@ class Binning(BaseModel):
             raise ValueError("too many edges or categories")
         return self
 
-    def apply(self, column: pl.Series) -> Codes:
-        if self.categories is not None:
-            codes = category_codes(column, self.categories)
-            if column.dtype.is_numeric():
-                # A file with "2.10" and without the column's words was read as numbers.
-                known = as_text(pl.Series(self.categories).cast(pl.Float64, strict=False))
-                codes = codes.fill_null(category_codes(column, known.fill_null("?").to_list()))
-            return codes.fill_null(self.fallback).cast(pl.UInt8).to_numpy()
+    def bins_of_numbers(self, column: pl.Series) -> Codes:
         values = _numbers(column, self.part, self.time_zone)
         bins = np.searchsorted(self.edges, values)
         return np.where(np.isnan(values), self.fallback, bins).astype(np.uint8)
+
+    def bins_of_categories(self, known: Sequence[str]) -> Codes:
+        """The bin of each, and last that of an unknown category."""
+        own = {category: place for place, category in enumerate(self.categories or ())}
+        return np.array(
+            [*(own.get(each, self.fallback) for each in known), self.fallback], np.uint8
+        )
 
     def candidates(self, count: int) -> Flags:
         """The bins that go left, indexed [split, bin].
@@ -112,12 +113,26 @@ def apply(binnings: Sequence[Binning], frame: pl.DataFrame, rows: int) -> Codes:
     """A line for each binning."""
     codes = np.empty((len(binnings), rows), np.uint8)
     spellings = {fold(name): name for name in frame.columns}
-    for line, binning in zip(codes, binnings, strict=True):
-        name = binning.name if binning.name in frame else spellings.get(fold(binning.name))
-        if name is None:
-            raise _unfit(binning.name, "its data lacks a column that the model was trained on")
-        line[:] = binning.apply(frame[name])
+    for name, group in groupby(enumerate(binnings), lambda each: each[1].name):
+        if (spelt := name if name in frame else spellings.get(fold(name))) is None:
+            raise _unfit(name, "its data lacks a column that the model was trained on")
+        lines, of_column = zip(*group, strict=True)
+        codes[list(lines)] = _bins_of_column(of_column, frame[spelt])
     return codes
+
+
+def _bins_of_column(binnings: Sequence[Binning], column: pl.Series) -> list[Codes]:
+    if binnings[0].categories is None:
+        return [binning.bins_of_numbers(column) for binning in binnings]
+    # Many categories fill several binnings. Looked up in each alone, 01 could pass for 001.
+    known = [category for binning in binnings for category in binning.categories or ()]
+    places = category_codes(column, known)
+    if column.dtype.is_numeric():
+        # A file with "2.10" and without the column's words was read as numbers.
+        numbers = as_text(pl.Series(known).cast(pl.Float64, strict=False))
+        places = places.fill_null(category_codes(column, numbers.fill_null("?").to_list()))
+    found = places.fill_null(len(known)).to_numpy()
+    return [binning.bins_of_categories(known)[found] for binning in binnings]
 
 
 def _quantiles(
@@ -149,7 +164,7 @@ def edge_shares(bins: int) -> Floats:
 
 
 def _commonest(column: pl.Series, bins: int, least: int) -> Binning:
-    texts = by_distinct(as_text(column), canonical).fill_null("")
+    texts = by_distinct(as_text(column), with_zeros).fill_null("")
     counts = texts.alias("value").value_counts().filter(pl.col("count") >= least)
     kept = counts.sort("count", "value", descending=[True, False])["value"].head(bins - 1)
     return Binning(name=column.name, categories=kept.to_list(), fallback=bins - 1)

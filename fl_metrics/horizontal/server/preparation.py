@@ -94,12 +94,8 @@ def agree_schema(
     calendar = {name: parts for name, parts in calendar.items() if name in numbers}
     if settings.forecast:  # Every time to forecast lies beyond those that were trained on.
         numbers = {name: scaling for name, scaling in numbers.items() if name not in calendar}
-    # Trees look a value up in each slice of the categories, where 01 would pass for 1.
-    as_typed = {
-        name for name in texts if reading.kind(name) == "text" and settings.model != "trees"
-    }
     texts = {
-        name: one_spelling_each(found, zeros_count=name in as_typed)
+        name: one_spelling_each(found, zeros_count=reading.kind(name) == "text")
         for name, found in texts.items()
         if found
     }

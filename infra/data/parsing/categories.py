@@ -11,17 +11,17 @@ ANSWERS = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 
 def canonical(texts: pl.Series) -> pl.Series:
     """The same whatever the case, spacing, Unicode form, needless zeros or word for yes and no."""
-    return _with_zeros(texts).str.replace(r"^0*([0-9]+)(?:\.0+)?$", "$1")
+    return with_zeros(texts).str.replace(r"^0*([0-9]+)(?:\.0+)?$", "$1")
 
 
-def _with_zeros(texts: pl.Series) -> pl.Series:
+def with_zeros(texts: pl.Series) -> pl.Series:
     plain = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return plain.str.strip_chars().replace(ANSWERS)
 
 
 def one_spelling_each(texts: list[str], zeros_count: bool = False) -> list[str]:
     spelt = pl.Series(texts, dtype=pl.String).sort()
-    meanings = _with_zeros(spelt) if zeros_count else canonical(spelt)
+    meanings = with_zeros(spelt) if zeros_count else canonical(spelt)
     return spelt.filter(meanings.is_first_distinct()).to_list()
 
 
@@ -42,7 +42,7 @@ def category_codes(values: pl.Series, known: Sequence[str]) -> pl.Series:
     distinct = texts.unique()
     # A model may list both 007 and 7, and each must keep its own position.
     codes = _positions(distinct.str.to_lowercase(), names.str.to_lowercase())
-    for meanings in (_with_zeros, canonical):
+    for meanings in (with_zeros, canonical):
         codes = codes.fill_null(_positions(meanings(distinct), meanings(names)))
     return texts.replace_strict(distinct, codes, return_dtype=pl.UInt32).cast(pl.UInt32)
 

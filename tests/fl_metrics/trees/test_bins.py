@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from fl_metrics.trees.bins import Binning, Columns
+from fl_metrics.trees.bins import Binning, Columns, apply
 from fl_metrics.trees.tree import Split, goes_right
 from infra.config.vertical import TreeSettings
 from infra.errors import InputError
@@ -14,19 +14,28 @@ def fit(bins, zones=None, **columns):
     return Columns.fit(frame, len(frame), TreeSettings(bins=bins), zones or {})
 
 
+def binned(binning, values):
+    return apply([binning], values.to_frame(binning.name), len(values))[0].tolist()
+
+
 def test_values_unseen_in_training_find_a_bin():
     number, text = fit(6, n=np.arange(100.0), t=["01"] * 60 + ["b"] * 38 + ["rare"] * 2).binnings
     later = pl.Series([-np.inf, 1e300, None, float("nan"), 50])
-    assert number.apply(later).tolist() == [0, 4, 2, 2, 2]
-    assert text.apply(pl.Series(["B", "rare", "new", None])).tolist() == [1, 5, 5, 5]
-    assert text.apply(pl.Series([1.0])).tolist() == [0]
+    assert binned(number, later) == [0, 4, 2, 2, 2]
+    assert binned(text, pl.Series(["B", "rare", "new", None])) == [1, 5, 5, 5]
+    assert binned(text, pl.Series([1.0])) == [0]
     with pytest.raises(InputError, match="text in a column that held numbers"):
-        number.apply(pl.Series(["secret"]))
+        binned(number, pl.Series(["secret"]))
 
 
 def test_categories_keep_their_bins_when_a_later_file_reads_them_as_numbers():
     (text,) = fit(8, t=["2.10"] * 9 + ["+3"] * 8 + ["x"] * 7 + [None] * 6 + ["5.0"] * 5).binnings
-    assert text.apply(pl.Series([2.1, 3, None, 4])).tolist() == [0, 1, 3, 7]
+    assert binned(text, pl.Series([2.1, 3, None, 4])) == [0, 1, 3, 7]
+
+
+def test_categories_that_the_reading_kept_apart_by_their_zeros_stay_apart():
+    (codes,) = fit(8, mnc=["01"] * 9 + ["001"] * 8).codes
+    assert codes.tolist() == [0] * 9 + [1] * 8
 
 
 def test_a_time_also_gives_its_local_hour_and_weekday():
