@@ -51,11 +51,9 @@ class Part:
 
 def prefetched(parts: Sequence[Part]) -> Iterator[Part]:
     """Small objects come whole and several at a time, since each request waits for the store."""
-
-    def downloaded(part: Part) -> Part:
-        is_small = 0 < part.remote_bytes <= _SMALL_BYTES
-        return replace(part, content=s3.download(part.name)) if is_small else part
-
     with ThreadPool(_DOWNLOADS_AT_ONCE) as pool:
         for start in range(0, len(parts), _DOWNLOADS_AT_ONCE):
-            yield from pool.map(downloaded, parts[start : start + _DOWNLOADS_AT_ONCE])
+            some = parts[start : start + _DOWNLOADS_AT_ONCE]
+            small = [part.name for part in some if 0 < part.remote_bytes <= _SMALL_BYTES]
+            contents = dict(zip(small, pool.map(s3.download, small), strict=True))
+            yield from (replace(part, content=contents.get(part.name)) for part in some)
