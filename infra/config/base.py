@@ -22,12 +22,20 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 
 def _cron(line: str) -> str:
-    # Prefect runs it. It takes a sixth field as trailing seconds, and knows neither LW nor 5L.
-    if len(line.split()) == 5 and not re.search(r"LW|\dL", line.upper()):
+    # Prefect runs it. It takes a sixth field as trailing seconds and 3-3 as every hour. It knows
+    # neither LW, 5L nor L/2, and no list that mixes weekdays such as 1#2 with plain ones.
+    fields = line.upper().split()
+    if (
+        len(fields) == 5
+        and not re.search(r"LW|\dL|\bL/|\b0*(\w+)-0*\1\b", line.upper())
+        and len({"#" in weekday for weekday in fields[4].split(",")}) == 1
+    ):
         with suppress(CronSimError):
             CronSim(line, datetime.now(UTC))
             return line
-    raise ValueError('write five cron fields, such as "0 3 * * *"')
+    raise ValueError(
+        'write five cron fields, such as "0 3 * * *", and no form like LW, 5L, L/2, 3-3 or 1#2,3'
+    )
 
 
 Name = Annotated[str, Text(pattern=f"^{NAME}$")]
