@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _BATCH_CELLS = 2**20
 
+# Otherwise importing onnxruntime stores a device ID, and reports this machine to Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @dataclass(frozen=True, slots=True)
 class Predictions:
@@ -43,7 +46,7 @@ class Predictions:
 def open_session(file: bytes) -> "InferenceSession":
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # The user's program may have imported it first.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # Its messages may quote the input.
@@ -52,7 +55,10 @@ def open_session(file: bytes) -> "InferenceSession":
         "session.model_external_initializers_file_folder_path", os.devnull
     )
     try:
-        return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        # Its fallback prints the error, and tries the same provider again.
+        return onnxruntime.InferenceSession(
+            file, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
     except Exception:  # noqa: BLE001 (onnxruntime's errors share no base class)
         raise PeerError("the file is not a valid ONNX model") from None
 

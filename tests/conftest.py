@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from tests import servers
 
 SHARED = Path(__file__).parents[2] / "shared"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
 
 
 def pytest_collection_modifyitems(items):
