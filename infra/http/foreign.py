@@ -16,10 +16,11 @@ def foreign_client(
         try:
             if ca:
                 context.load_verify_locations(ca)
-                context.load_cert_chain(key_file)
+                context.load_cert_chain(key_file, password="")  # Else OpenSSL waits for one.
         except OSError:
             raise InputError(
-                f"{ca} must hold a PEM certificate, and {key_file} a PEM key and certificate"
+                f"{ca} must hold a PEM certificate, and {key_file} a PEM certificate and "
+                "its key, without a passphrase"
             ) from None
         return context
 

@@ -11,11 +11,14 @@ import h2.connection
 import h2.errors
 import h2.events
 import pytest
+from cryptography.hazmat.primitives import serialization
 from pydantic import RootModel
 
-from infra.errors import NwfedError, PeerError, UnreachableError
+from infra.errors import InputError, NwfedError, PeerError, UnreachableError
 from infra.http.client import Client, is_at
+from infra.http.foreign import foreign_client
 from infra.http.problems import from_error
+from infra.trust import certificates
 from tests.peer import Peer
 
 DONE = (204, None, {})
@@ -185,3 +188,17 @@ def test_a_refused_connection_names_the_address_that_was_tried():
         place = f"127.0.0.1:{unused.getsockname()[1]}"
         with client_of(f"http://{place}") as client, pytest.raises(UnreachableError, match=place):
             client.call("GET", "/", retry_seconds=0)
+
+
+def test_a_key_with_a_passphrase_is_refused_without_a_prompt(tmp_path, capfd):
+    key, file = certificates.new_key(), tmp_path / "client.pem"
+    locked = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(b"secret"),
+    )
+    file.write_bytes(locked + certificates.pem(certificates.new_authority("core", key)))
+    with Peer().serving() as peer, pytest.raises(InputError) as refusal:
+        foreign_client("nrf", peer.address, file, file).call("GET", "/")
+    assert capfd.readouterr().err == ""
+    assert "without a passphrase" in str(refusal.value)
