@@ -20,6 +20,7 @@ from infra.node import Node
 from infra.roles import Kind, Role
 from infra.sbi.oauth.claims import AccessTokenClaims, confirmation
 from infra.trust.certificates import pem
+from infra.trust.files import UNREADABLE
 
 # For a consumer's calls outside the standard, such as downloads and predictions.
 _OWN_SCOPE = {Kind.MTLF: "nnwdaf-mlmodelprovision", Kind.ANLF: "nnwdaf-analyticsinfo"}
@@ -45,7 +46,7 @@ def authorise(
         raise TokenError(f"this needs an access token for {scope} from the NRF", scope, None)
     try:
         claims = _verified(node, token.strip())
-    except (jwt.PyJWTError, ForbiddenError, ValueError, LookupError, TypeError) as error:
+    except (jwt.PyJWTError, ForbiddenError, LookupError, *UNREADABLE) as error:
         fault = _FAULTS.get(type(error), "is malformed, or not signed by the NRF")
         raise TokenError(f"the access token {fault}", scope, "invalid_token") from None
     is_stolen = claims.cnf and claims.cnf != (certificate and confirmation(certificate))
@@ -65,7 +66,7 @@ def token_key(path: Path) -> rsa.RSAPublicKey | ec.EllipticCurvePublicKey:
             key: object = x509.load_pem_x509_certificate(content).public_key()
         else:
             key = load_pem_public_key(content)
-    except (OSError, ValueError):
+    except (OSError, *UNREADABLE):
         key = None
     if not isinstance(key, rsa.RSAPublicKey | ec.EllipticCurvePublicKey):
         raise InputError(

@@ -81,6 +81,12 @@ def signed(node, claims, algorithm="ES256"):
     return jwt.encode(claims, key, algorithm, {"x5c": chain})
 
 
+def of_version_8(token):
+    signer = base64.b64decode(jwt.get_unverified_header(token)["x5c"][0])
+    changed = signer.replace(bytes.fromhex("a003020102"), bytes.fromhex("a003020107"), 1)
+    return jwt.encode({}, None, "none", {"x5c": [base64.b64encode(changed).decode()]})
+
+
 def test_our_anlf_fetches_its_token_and_adopts_the_model(cluster, shared):
     AnlfClient(cluster.coordinator).outcome(cluster.entry)
     anlf = cluster.role(Kind.ANLF)
@@ -126,6 +132,7 @@ def test_a_token_from_our_nrf_follows_the_standard_and_opens_its_scope(cluster, 
         ("unsigned", 401, "not signed by the NRF"),
         ("signed with the public key", 401, "not signed by the NRF"),
         ("garbage", 401, "malformed"),
+        ("a certificate of no X.509 version", 401, "malformed"),
         ("another's", 401, "issued to another"),
         ("another scope", 403, f"not for {SCOPE}"),
     ],
@@ -147,6 +154,7 @@ def test_a_faulty_token_is_refused(cluster, tmp_path, fault, status, said):
         "unsigned": lambda: signed(nrf, claims, "none"),
         "signed with the public key": lambda: signed(nrf, claims, "HS256"),
         "garbage": lambda: "e30.e30.",
+        "a certificate of no X.509 version": lambda: of_version_8(good),
         "another's": lambda: token_of(cluster, "other"),
         "another scope": lambda: token_of(cluster, scope="nnwdaf-mlmodelmonitor"),
     }[fault]()
