@@ -15,7 +15,7 @@ from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 from nacl.pwhash import argon2id
 
-from infra.errors import InputError
+from infra.errors import InputError, NwfedError
 
 PIECE_BYTES = 2**22
 _LABEL = b"nwfed backup 1\n"
@@ -79,9 +79,11 @@ def read(file: BinaryIO, passphrase: str) -> Iterator[ArchiveEntry]:
 
 
 def _key(passphrase: str, salt: bytes) -> bytes:
-    return argon2id.kdf(
-        32, passphrase.encode(errors="surrogateescape"), salt, _PASSES, _MEMORY_BYTES
-    )
+    secret = passphrase.encode(errors="surrogateescape")
+    try:
+        return argon2id.kdf(32, secret, salt, _PASSES, _MEMORY_BYTES)
+    except RuntimeError:  # PyNaCl's, when libsodium cannot allocate.
+        raise NwfedError(f"a backup's key needs {_MEMORY_BYTES >> 20} MiB of free memory") from None
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
