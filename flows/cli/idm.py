@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from flows.cli.options import JsonOption, load
+from flows.cli.options import WHOLE, JsonOption, load
 from flows.cli.vault_session import AS_SHOWN, USUAL, Session, Spelling, checked
 from infra.errors import InputError
 from infra.roles import Kind
@@ -123,7 +123,7 @@ def rotate(
 @app.command
 def destroy(
     study: str | None = None,
-    version: int | None = None,
+    version: Annotated[int | None, WHOLE] = None,
     /,
     *,
     master: Master = False,
@@ -148,7 +148,7 @@ def reveal(
     /,
     *,
     reason: Reason = None,
-    key_version: Annotated[int | None, Parameter(help="By default the current one.")] = None,
+    key_version: Annotated[int | None, WHOLE, Parameter(help="By default the current one.")] = None,
     approve: Annotated[str | None, Parameter(help="Approve another's request.")] = None,
     collect: Annotated[str | None, Parameter(help="Show the answer to your request.")] = None,
     session: Session = USUAL,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
-from flows.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, load
+from flows.cli.options import DEFAULT_CONFIG, WHOLE, ConfigOption, JsonOption, load
 
 if TYPE_CHECKING:
     from fl_metrics.anlf.records import Change
@@ -48,10 +48,10 @@ def show(
 @app.command
 def promote(
     study: str,
-    version: int,
+    version: Annotated[int, WHOLE],
     /,
     *,
-    model_id: int = 0,
+    model_id: Annotated[int, WHOLE] = 0,
     as_json: JsonOption = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
@@ -99,8 +99,8 @@ def export(
     /,
     *,
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
-    model_version: int = 0,
-    experiment: int = 0,
+    model_version: Annotated[int, WHOLE] = 0,
+    experiment: Annotated[int, WHOLE] = 0,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Write the ONNX file of a horizontal study's model in use.

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from flows.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, load
+from flows.cli.options import DEFAULT_CONFIG, WHOLE, ConfigOption, JsonOption, load
 from infra.roles import Kind
 
 app = App(name="run", help="Run one flow, starting any local role that is not up, and exit.")
@@ -59,7 +59,7 @@ def predict(
     /,
     *,
     dataset: str = "",
-    model_version: int = 0,
+    model_version: Annotated[int, WHOLE] = 0,
     as_json: JsonOption = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
