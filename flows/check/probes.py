@@ -10,10 +10,11 @@ from functools import partial
 from idm.core import sources as bindings
 from idm.core.polls import Poller
 from infra.config.project import SERVICES, Project
-from infra.errors import NwfedError, UnreachableError
+from infra.errors import NwfedError, UnreachableError, validating
 from infra.findings import Finding
 from infra.node import Node
 from infra.roles import Kind, Role
+from infra.runtime.health import TOO_OLD, Health
 from infra.sbi.nrf.messages import INSTANCES
 from infra.sbi.nrf.profile import of_consumer
 from infra.sbi.smf.subscription import Smf, SmfSubscription
@@ -93,6 +94,9 @@ def _peer(peer: Role, node: Node, finding: Finding) -> None:
         finding.warnings.append(str(error))
         return
     finding.lines.append(f"it is at {node.address(peer)}, and admits {node.role}")
+    with validating(peer, "a malformed Health"):
+        if not Health.model_validate_json(answer.content).version:
+            finding.problems.append(f"it {TOO_OLD}")
     skew = parsedate_to_datetime(answer.headers["date"]) - datetime.now(UTC)
     if abs(skew) > _CLOCK_SKEW:
         way = "ahead of" if skew > timedelta() else "behind"

@@ -30,7 +30,7 @@ from infra.errors import CancelledError, describe, panics_as_errors
 from infra.node import Node
 from infra.roles import Kind
 from infra.runtime import logs, traffic
-from infra.runtime.health import warn_of_faults
+from infra.runtime.health import checking_health
 from infra.runtime.runs import Run
 from infra.storage.files import locked, write_private
 from infra.storage.retention import expired
@@ -132,8 +132,7 @@ class FlowContext:
         project = self.node.project
         roles = [*map(project.participant, project.study(study).members)]
         roles += [project.role(Kind.IDM)] if project.study(study).kind == "vertical" else []
-        warn_of_faults(self.node, roles, self.run)
-        with ExitStack() as stack:
+        with checking_health(self.node, roles, self.run), ExitStack() as stack:
             waiting = False
             while True:
                 try:

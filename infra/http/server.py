@@ -55,7 +55,8 @@ def create_app(node: Node, routers: Iterable[APIRouter]) -> FastAPI:
         node.require(caller, *Kind)
         is_ours = caller.organisation == node.role.organisation and caller.kind not in _SYSTEMS
         faults = node.faults.texts(in_detail=is_ours)
-        return {"status": "up", "role": node.role.label, **({"warnings": faults} if faults else {})}
+        warnings = {"warnings": faults} if faults else {}
+        return {"status": "up", "role": node.role.label, "version": app.version, **warnings}
 
     @app.get("/metrics", include_in_schema=False)
     def metrics(caller: Caller) -> Response:

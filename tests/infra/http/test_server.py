@@ -14,14 +14,19 @@ import pytest
 from fastapi import APIRouter, Response
 from opentelemetry import trace
 
-from infra.errors import ForbiddenError, UnreachableError
+from flows.check import probes
+from infra.errors import ForbiddenError, PeerError, UnreachableError
+from infra.findings import Finding
 from infra.http import gate
 from infra.http.client import MAX_BODY
 from infra.http.server import Body, Caller, only
 from infra.roles import Kind, Role
+from infra.runtime.health import checking_health
+from infra.runtime.runs import Run
 from infra.trust import certificates
 from tests.cluster import Cluster, reissue
 from tests.infra.http.test_http import CONFIG
+from tests.peer import Peer
 from tests.support import until
 
 
@@ -164,3 +169,21 @@ def test_fastapi_reports_nothing_to_opentelemetry(cluster, monkeypatch):
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
     assert cluster.coordinator.client(cluster.role("shop")).call("GET", "/health").is_success
     assert provider.method_calls == []
+
+
+def test_a_peer_of_the_first_release_is_named_as_too_old(cluster, monkeypatch):
+    node, shop = cluster.coordinator, cluster.role("shop")
+
+    def said():
+        warnings, finding = [], Finding("shop")
+        run = Run("", warn=warnings.append)
+        with pytest.raises(PeerError) as failure, checking_health(node, [shop], run):
+            raise PeerError("malformed")
+        probes._peer(shop, node, finding)
+        return [str(failure.value), *warnings, *finding.problems]
+
+    assert said() == ["malformed"]
+    old = Peer(lambda call: (200, {"status": "up", "role": shop.label}, {}))
+    with old.serving(), closing(node.foreign("shop", old.address)) as client:
+        monkeypatch.setattr(node, "client", lambda role: client)
+        assert ["0.1.0, which is too old" in text for text in said()] == [True] * 3
