@@ -21,7 +21,7 @@ _WITH_POINT = rf"^[+-]?(?:[0-9]*|{_GROUPED.format(',')})(?:\.[0-9]*)?{_EXPONENT}
 _WITH_COMMA = rf"^[+-]?(?:[0-9]*|{_GROUPED.format('.')})(?:,[0-9]*)?{_EXPONENT}$"
 _EITHER = "^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+(?:\.00?)?")
-_NOT_BARE = "[^0-9.,+-]|-$"
+_UNTIDY = r"[^ -~]|[($]|-$|[ '][0-9]{3}"  # Not -95 dBm: tidying takes four passes.
 
 
 def plain_numbers(
@@ -84,7 +84,7 @@ def split_unit(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
         some = some.str.replace(r"^(-?)(\p{Sc})\s*(.*)$", "$1$3$2")
         return some.str.replace_all(r"[\s'\u2019]([0-9]{3})\b", "$1")
 
-    texts = amended(texts, _NOT_BARE, tidied)
+    texts = amended(texts, _UNTIDY, tidied)
     ends = texts.str.strip_chars_start("0123456789.,+- ")
     ends = without(ends, ~ends.is_in([*units.UNITS]) | (ends == texts))
     if ends.count():
