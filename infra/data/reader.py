@@ -12,7 +12,7 @@ from infra.config.table import Location, TableFormat, fold
 from infra.data import limits
 from infra.data.formats.files import Frame, frames_in, frames_of
 from infra.data.formats.header import ROW, Request, tidy
-from infra.data.parsing.cells import as_text
+from infra.data.parsing.cells import as_one_text, readable, unreadable
 from infra.data.sources import Part, parts, prefetched
 from infra.data.table import PLAIN, Table
 from infra.errors import InputError
@@ -136,13 +136,10 @@ def _joined(frames: list[Frame], found: list[Part], request: Request) -> Table:
 def _stacked(pieces: list[pl.Series | None], heights: list[int]) -> pl.Series:
     dtypes = {piece.dtype for piece in pieces if piece is not None} - {pl.Null()} or {pl.String()}
     dtype: pl.DataType = dtypes.pop()
-    if dtypes:
-        nested = [each for each in (dtype, *dtypes) if each.is_nested() or each == pl.Binary]
-        if nested:  # A column of that kind is never used, so only its type has to survive.
-            return pl.Series(dtype=nested[0]).clear(sum(heights))
-        pieces, dtype = [None if piece is None else as_text(piece) for piece in pieces], pl.String()
-    filled = (
+    filled = [
         pl.Series(dtype=dtype).clear(height) if piece is None or piece.dtype == pl.Null else piece
         for piece, height in zip(pieces, heights, strict=True)
-    )
-    return pl.concat(filled, rechunk=False)
+    ]
+    if dtypes and any(readable(piece) is None for piece in filled):
+        return unreadable(sum(heights))
+    return pl.concat(as_one_text(filled) if dtypes else filled, rechunk=False)

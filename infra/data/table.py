@@ -3,14 +3,13 @@
 import difflib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
 from infra.config.table import TableFormat, fold
-from infra.data.parsing.cells import MISSING, first
+from infra.data.parsing.cells import MISSING, first, readable
 from infra.errors import InputError
 
 PLAIN = TableFormat()
@@ -65,11 +64,7 @@ class Table:
                 f"{file} lacks the column {name!r}, which other files have; if it is not needed, "
                 "put it in exclude"
             )
-        values = self.frame[found].alias(name)
-        if values.dtype == pl.Binary:  # Older Parquet writers do not mark text as such.
-            with suppress(pl.exceptions.PolarsError):
-                values = values.cast(pl.String)
-        if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object):
+        if (values := readable(self.frame[found].alias(name))) is None:
             raise InputError(
                 f"{self.name}: the column {name!r} holds lists, records or bytes; flatten it, or "
                 "put it in exclude"

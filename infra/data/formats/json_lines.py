@@ -13,6 +13,7 @@ from infra.config.table import fold
 from infra.data import limits
 from infra.data.formats.header import ROW, Request, tidy
 from infra.data.formats.text import HEAD_BYTES, blocks, count, not_text
+from infra.data.parsing.cells import unreadable
 from infra.errors import InputError
 
 _MATCHED_KEYS = 200  # More would make a pattern too large.
@@ -67,8 +68,8 @@ def _columns(
     columns: dict[str, pl.Series] = {}
     for values in frame:
         name = tidy(values.name) or "column"
-        if is_nested[values.name]:  # Only its type matters, which `Table.column` refuses.
-            columns[fold(name)] = pl.Series(name, dtype=pl.List(pl.Null)).clear(frame.height)
+        if is_nested[values.name]:
+            columns[fold(name)] = unreadable(frame.height, name)
         elif (same := columns.get(fold(name))) is None:
             columns[fold(name)] = values.alias(name)
         elif same.dtype == pl.String:

@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from infra.config.table import fold
-from infra.data.parsing.cells import as_text
+from infra.data.parsing.cells import as_one_text
 from infra.errors import InputError
 
-_DTYPES: dict[type, type[pl.DataType]] = {
+DTYPES: dict[type, type[pl.DataType]] = {
     str: pl.String,
     float: pl.Float64,
     int: pl.Int128,
@@ -25,24 +25,21 @@ def frame_of(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pl.Data
         if (name := wanted.get(fold(key))) is not None:
             earlier = columns.get(name, [None] * len(rows))
             columns[name] = [row.get(key, each) for row, each in zip(rows, earlier, strict=True)]
-    return pl.DataFrame([_column(name, values) for name, values in columns.items()])
+    return pl.DataFrame([column_of(name, values) for name, values in columns.items()])
 
 
-def _column(name: str, values: list[Any]) -> pl.Series:
+def column_of(name: str, values: list[Any]) -> pl.Series:
     """JSON lets one column mix types. They then meet as text."""
     kinds = set(map(type, values)) - {type(None)}
-    if not kinds <= _DTYPES.keys():
+    if not kinds <= DTYPES.keys():
         raise InputError(f"the column {name!r} holds a list or an object")
     try:
         if kinds == {int, float}:
             return pl.Series(name, values, pl.Float64)
         if len(kinds) <= 1:
-            return pl.Series(name, values, _DTYPES[next(iter(kinds), str)])
+            return pl.Series(name, values, DTYPES[next(iter(kinds), str)])
     except (TypeError, OverflowError):
         raise InputError(f"the column {name!r} holds a number out of range") from None
-    parts = []
-    for kind in kinds:
-        texts = as_text(_column(name, [each if type(each) is kind else None for each in values]))
-        # As text, 1.234 might be taken for a thousand and more.
-        parts.append(texts.str.replace(r"\.[0-9]{3}$", "${0}0") if kind is float else texts)
-    return pl.select(pl.coalesce(parts).alias(name)).to_series()
+    parts = ([each if type(each) is kind else None for each in values] for kind in kinds)
+    texts = as_one_text([column_of(name, part) for part in parts])
+    return pl.select(pl.coalesce(texts).alias(name)).to_series()

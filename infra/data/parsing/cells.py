@@ -1,6 +1,7 @@
 """Single columns as text: what counts as padding, and what as a missing value."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import polars as pl
@@ -20,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SLICE = 2**17
+_DECIMAL_COMMA = r",|\.[0-9]{3}\."  # As 1,5 and 1.234.567 imply.
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -31,6 +33,31 @@ def as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"\.0*$", "")
     return values.cast(pl.String)
+
+
+def as_one_text(parts: Sequence[pl.Series]) -> list[pl.Series]:
+    """The parts of one column, whose types differ, as text."""
+    texts = [as_text(part) for part in parts]
+    if not any(each.str.contains(_DECIMAL_COMMA).any() for each in texts):
+        return texts
+    # Among those, a stored 1.234 would be taken for a thousand and more.
+    return [
+        each.str.replace(r"\.[0-9]{3}$", "${0}0") if part.dtype.is_numeric() else each
+        for part, each in zip(parts, texts, strict=True)
+    ]
+
+
+def readable(values: pl.Series) -> pl.Series | None:
+    """None for lists, records and bytes that are no text."""
+    if values.dtype == pl.Binary:  # Older Parquet writers do not mark text as such.
+        with suppress(pl.exceptions.PolarsError):
+            return values.cast(pl.String)
+    return None if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object) else values
+
+
+def unreadable(height: int, name: str = "") -> pl.Series:
+    """Stands for a column that is not `readable`, which is refused only where it is used."""
+    return pl.Series(name, dtype=pl.List(pl.Null)).clear(height)
 
 
 def cleaned(values: pl.Series, missing: Iterable[str] = MISSING) -> pl.Series:

@@ -5,7 +5,7 @@ import hashlib
 import polars as pl
 
 from infra.config.table import Location, Sql
-from infra.data.parsing.cells import as_text
+from infra.data.parsing.cells import as_text, readable
 from infra.data.sources import sql
 from infra.data.sources.folders import files
 from infra.data.sources.part import Part, prefetched
@@ -33,6 +33,5 @@ def fingerprint(location: Location) -> str:
 
 
 def _as_text(values: pl.Series) -> pl.Series:
-    """Each batch of rows has types of its own. No lists or bytes are ever read."""
-    is_plain = not values.dtype.is_nested() and values.dtype not in (pl.Binary, pl.Object)
-    return as_text(values if is_plain else values.is_null())
+    """Each batch of rows has types of its own."""
+    return as_text(values.is_null() if readable(values) is None else values)

@@ -7,12 +7,15 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import polars as pl
 
 from infra.config.table import Sql
+from infra.data.formats import records
+from infra.data.parsing.cells import unreadable
 from infra.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
@@ -21,6 +24,11 @@ if TYPE_CHECKING:
 _BATCH_ROWS = 4000  # Their Python objects stay in the cache, which is twice as fast.
 # Python has no type for 'infinity' and Polars none for an address, so these stay text.
 _AS_TEXT = ("date", "timestamp", "timestamptz", "timetz", "numeric", "uuid", "inet", "cidr")
+# A server may be set to write values in ways that the driver cannot read, or with fewer digits.
+_TRANSACTION = (
+    "SET TRANSACTION READ ONLY; SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; "
+    "SET LOCAL extra_float_digits = 3"
+)
 
 
 def frames(source: Sql) -> Iterator[pl.DataFrame]:
@@ -36,9 +44,10 @@ def frames(source: Sql) -> Iterator[pl.DataFrame]:
             if len(set(names)) < len(names):
                 raise InputError(f"{source}: the query gives two columns one name; use AS")
             yield pl.DataFrame(schema=dict.fromkeys(names, pl.Null))
-            for rows in result.partitions(_BATCH_ROWS):
-                columns = zip(names, zip(*rows, strict=True), strict=True)
-                yield pl.DataFrame([pl.Series(*column, strict=False) for column in columns])
+            # Rows that are kept would busy the garbage collector, so only their values are.
+            while cells := list(chain.from_iterable(islice(result, _BATCH_ROWS))):
+                columns = (cells[place :: len(names)] for place in range(len(names)))
+                yield pl.DataFrame([*map(_column, names, columns)])
     except sa.exc.DBAPIError as error:
         raise InputError(f"{source}: {_cause(error.orig)}") from None
     except (sa.exc.SQLAlchemyError, ValueError):
@@ -48,6 +57,19 @@ def frames(source: Sql) -> Iterator[pl.DataFrame]:
     except ImportError as error:
         missing = InputError(f"{source}: install its driver, {error.name}")
         raise (missing_extra("postgres") if error.name == "psycopg" else missing) from None
+
+
+def _column(name: str, values: list[Any]) -> pl.Series:
+    """A column of SQLite or of JSON may mix types, and Polars would force them into one."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds & {dict, list}:
+        return unreadable(len(values), name)
+    if len(kinds) > 1 and kinds <= records.DTYPES.keys():
+        return records.column_of(name, values)
+    try:
+        return pl.Series(name, values, strict=len(kinds) == 1)
+    except (TypeError, OverflowError, pl.exceptions.PolarsError):
+        raise InputError(f"the column {name!r} holds a value out of range") from None
 
 
 def _connect(source: Sql, stack: ExitStack) -> "sa.Connection":
@@ -61,7 +83,8 @@ def _connect(source: Sql, stack: ExitStack) -> "sa.Connection":
     url = sa.make_url(re.sub(r"\$\{(\w+)\}", from_environment, source.url))
     is_postgres = url.drivername in ("postgresql", "postgres", "postgresql+psycopg")
     if is_postgres:
-        url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+        options = {"connect_timeout": "10", "client_encoding": "utf8", **url.query}
+        url = url.set(drivername="postgresql+psycopg", query=options)
     elif url.drivername == "sqlite":
         url = url.set(
             database=f"file:{quote(url.database or '')}", query={"mode": "ro", "uri": "1"}
@@ -72,7 +95,7 @@ def _connect(source: Sql, stack: ExitStack) -> "sa.Connection":
 
         for name in _AS_TEXT:
             connection.connection.adapters.register_loader(name, TextLoader)
-        connection.exec_driver_sql("SET TRANSACTION READ ONLY; SET LOCAL datestyle = ISO")
+        connection.exec_driver_sql(_TRANSACTION)
     return connection
 
 

@@ -149,6 +149,59 @@ def test_postgresql_serves_datasets_and_bindings(postgres, monkeypatch):
         assert cause in shown and CANARY not in shown
 
 
+def json_column(url, *documents):
+    rows = ", ".join(f"('{each}'::jsonb)" for each in documents)
+    return Sql(url=url, query=f"SELECT 1 AS n, doc FROM (VALUES {rows}) AS t (doc)")
+
+
+@pytest.mark.slow
+def test_json_of_mixed_types_is_read_as_written_or_refused_by_name(postgres):
+    url = postgres()
+    assert read_table(json_column(url, "true", 2)).column("doc").to_list() == ["true", "2"]
+    nested = json_column(url, '"x"', '{"a": 1}')
+    assert "'doc' holds lists" in refusal(lambda: read_table(nested).column("doc"))
+    assert load(Dataset(sql=nested, exclude=["doc"])).values.columns == ["n"]
+    assert "'doc' holds a value out" in refusal(lambda: read_table(json_column(url, 1, 10**45)))
+
+
+@pytest.mark.slow
+def test_the_settings_of_a_postgresql_server_change_no_value(postgres):
+    import psycopg
+
+    with psycopg.connect(url := postgres(), autocommit=True) as database:
+        for setting in (
+            "client_encoding=sql_ascii",
+            "intervalstyle=iso_8601",
+            "extra_float_digits=0",
+        ):
+            database.execute(f"ALTER DATABASE {database.info.dbname} SET {setting}")
+    query = "SELECT 'ü' AS town, '90 s'::interval AS talk, 0.1::float + 0.2 AS spend"
+    found = load(Dataset(sql=Sql(url=url, query=query)))
+    assert found.values.rows() == [("ü", 90, 0.1 + 0.2)]
+
+
+def sqlite_column(folder, *values):
+    (folder / "a.db").touch()
+    rows = ", ".join(f"({value})" for value in values)
+    return Sql(url=f"sqlite:///{folder}/a.db", query=f"SELECT column1 AS a FROM (VALUES {rows})")
+
+
+@pytest.mark.parametrize("batch_rows", [1, 2])
+def test_a_stored_number_keeps_its_point_among_decimal_commas(tmp_path, monkeypatch, batch_rows):
+    monkeypatch.setattr("infra.data.sources.sql._BATCH_ROWS", batch_rows)
+    found = load(Dataset(sql=sqlite_column(tmp_path, "'1,5'", 1.234)))
+    assert found.values["a"].to_list() == [1.5, 1.234]
+    assert read_table(sqlite_column(tmp_path, "'x'", 1.234)).column("a").to_list() == ["x", "1.234"]
+
+
+def test_text_stored_as_bytes_is_read_beside_other_text_and_its_changes_show(tmp_path, monkeypatch):
+    monkeypatch.setattr("infra.data.sources.sql._BATCH_ROWS", 1)
+    before, after, broken = (sqlite_column(tmp_path, "'a'", f"x'{x}'") for x in (62, 63, "ff"))
+    assert read_table(before).column("a").to_list() == ["a", "b"]
+    assert fingerprint(before) != fingerprint(after)
+    assert "'a' holds lists, records or bytes" in refusal(lambda: read_table(broken).column("a"))
+
+
 @pytest.mark.parametrize("name", ["a.csv.zst", "a.zip"])
 def test_a_packed_file_that_is_cut_short_is_refused(tmp_path, name):
     assert "not a whole" in refusal(lambda: read_table(write(tmp_path, name, PACKED[name][:-9])))
