@@ -28,7 +28,7 @@ def frame_of(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> pl.Data
     return pl.DataFrame([column_of(name, values) for name, values in columns.items()])
 
 
-def column_of(name: str, values: list[Any]) -> pl.Series:
+def column_of(name: str, values: list[Any], *, is_text: bool = True) -> pl.Series:
     """JSON lets one column mix types. They then meet as text."""
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= DTYPES.keys():
@@ -41,5 +41,5 @@ def column_of(name: str, values: list[Any]) -> pl.Series:
     except (TypeError, OverflowError):
         raise InputError(f"the column {name!r} holds a number out of range") from None
     parts = ([each if type(each) is kind else None for each in values] for kind in kinds)
-    texts = as_one_text([column_of(name, part) for part in parts])
+    texts = as_one_text([column_of(name, part) for part in parts], is_text=is_text)
     return pl.select(pl.coalesce(texts).alias(name)).to_series()

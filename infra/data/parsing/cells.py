@@ -35,12 +35,15 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def as_one_text(parts: Sequence[pl.Series]) -> list[pl.Series]:
-    """The parts of one column, whose types differ, as text."""
+def as_one_text(parts: Sequence[pl.Series], *, is_text: bool = False) -> list[pl.Series]:
+    """The parts of one column, whose types differ, as text.
+
+    `is_text` is for a column that may be read with decimal commas although it shows none.
+    """
     texts = [as_text(part) for part in parts]
-    if not any(each.str.contains(_DECIMAL_COMMA).any() for each in texts):
+    if not (is_text or any(each.str.contains(_DECIMAL_COMMA).any() for each in texts)):
         return texts
-    # Among those, a stored 1.234 would be taken for a thousand and more.
+    # With decimal commas, a stored 1.234 would be taken for a thousand and more.
     return [
         each.str.replace(r"\.[0-9]{3}$", "${0}0") if part.dtype.is_numeric() else each
         for part, each in zip(parts, texts, strict=True)

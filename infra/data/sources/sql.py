@@ -65,7 +65,7 @@ def _column(name: str, values: list[Any]) -> pl.Series:
     if kinds & {dict, list}:
         return unreadable(len(values), name)
     if len(kinds) > 1 and kinds <= records.DTYPES.keys():
-        return records.column_of(name, values)
+        return records.column_of(name, values, is_text=False)
     try:
         return pl.Series(name, values, strict=len(kinds) == 1)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):
