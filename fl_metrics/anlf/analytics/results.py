@@ -148,7 +148,7 @@ def subjects_of(table: Table, output: Output, times: pl.Series | None = None) ->
             raise InputError(f"{place}: {name} must be {form}")
         subjects = subjects.with_columns(texts.alias(name))
     if times is not None:
-        subjects = subjects.sort(times)
+        subjects = subjects.sort(times, maintain_order=True)
     if not output.columns:
         return subjects.tail(1)
     return subjects.drop_nulls().unique([*output.columns], keep="last", maintain_order=True)
