@@ -69,7 +69,7 @@ def frames_in(stream: IO[bytes], request: Request, suffix: str) -> Iterator[Fram
     try:
         if _starts_with(stream, b"\x1f\x8b"):
             stream, packing = cast("IO[bytes]", gzip.GzipFile(fileobj=stream, mode="rb")), "gzip"
-        elif _starts_with(stream, b"(\xb5/\xfd"):
+        elif _starts_with(stream, b"(\xb5/\xfd") or _starts_with(stream, b"P*M\x18"):  # By pzstd.
             stream, packing = cast("IO[bytes]", zstd.ZstdFile(stream)), "Zstandard"
         if suffix in _WORKBOOK:
             yield Frame(request.name, workbook.read(_whole(stream, request), request), False)

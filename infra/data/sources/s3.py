@@ -109,7 +109,9 @@ def _store(url: str) -> Iterator[tuple["S3Store", str]]:
 def _client(bucket: str, aws_allow_http: str = "", **settings: Any) -> "S3Store":
     from obstore.store import S3Store
 
-    client: Any = {"allow_http": bool(aws_allow_http)}
+    # By default a whole download must end within 30 s, which fails on a slow link.
+    patience = {"read_timeout": timedelta(seconds=30), "timeout": timedelta(hours=1)}
+    client: Any = {"allow_http": bool(aws_allow_http), **patience}
     retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
     return S3Store(bucket, client_options=client, retry_config=retries, **settings)
 

@@ -3,8 +3,11 @@ import io
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 import zipfile
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import polars as pl
@@ -17,7 +20,7 @@ from infra.config.table import Sql, TableFile
 from infra.data.dataset import load
 from infra.data.derived import read_filtered
 from infra.data.reader import read_table
-from infra.data.sources import fingerprint
+from infra.data.sources import fingerprint, s3
 from tests.infra.data.test_files import CANARY, CLEAN, FORMS, ID, VALUES, parquet, refusal, write
 
 
@@ -37,6 +40,7 @@ PACKED = {
     "parquet.csv": FORMS["typed.parquet"],
     "part-0": FORMS["python.jsonl"],
     "a.csv.zst": zstd.compress(CLEAN[:30].encode()) + zstd.compress(CLEAN[30:].encode()),
+    "pzstd.csv.zst": b"P*M\x18\4\0\0\0size" + zstd.compress(CLEAN.encode()),
     "a.zip": zipped({"x/a.csv": CLEAN, "__MACOSX/x/._a.csv": "\0"}),
     "inner.zip": zipped({"a": FORMS["typed.parquet"]}),
     **{name: FORMS[name] for name in ("book.xlsx", "packed.csv.gz", "array.json", "cr.csv")},
@@ -94,6 +98,25 @@ def test_s3_is_asked_only_with_keys_and_its_errors_show_none(lake, monkeypatch):
     monkeypatch.setattr("obstore.store.S3Store", None)  # No client may even be made.
     monkeypatch.setattr("polars.scan_parquet", None)
     assert "set AWS_ACCESS_KEY_ID" in refusal(lambda: read_table("s3://lake/one.parquet"))
+
+
+@pytest.mark.long
+def test_a_download_may_take_long_while_it_makes_progress(monkeypatch):
+    class Trickle(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "32")
+            self.end_headers()
+            for _ in range(32):
+                time.sleep(1)
+                self.wfile.write(b"x")
+
+    with HTTPServer(("127.0.0.1", 0), Trickle) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+        assert s3.download("s3://lake/a.csv") == b"x" * 32
 
 
 def test_sqlite_gives_each_value_whatever_its_type_and_is_never_written(tmp_path, monkeypatch):
