@@ -1,6 +1,7 @@
 """What becomes of the runs that wait: while no runner was up, or in a pause."""
 
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -29,7 +30,7 @@ def skip_missed(client: SyncPrefectClient, deployments: list[UUID]) -> None:
         expected_start_time={"before_": datetime.now(UTC)},
     )
     kept = []
-    for run in overdue:
+    for run in sorted(overdue, key=attrgetter("expected_start_time"), reverse=True):
         if (work := (run.deployment_id, run.parameters)) in kept:
             skipped: Any = Cancelled(
                 name="Skipped", message="It was missed, and a later run is due."
@@ -51,13 +52,13 @@ def resume_timed_out(client: SyncPrefectClient, deployments: list[UUID]) -> None
 def _runs(
     client: SyncPrefectClient, deployments: list[UUID], state: str, **wanted: Any
 ) -> list[FlowRun]:
-    """Latest first. Prefect answers at most 200 at a time."""
+    """Prefect answers at most 200 at a time. Only in the order of IDs do its pages not overlap."""
     runs: list[FlowRun] = []
     while page := client.read_flow_runs(
         flow_run_filter=FlowRunFilter.model_validate(
             {"state": {"type": {"any_": [state]}}, "deployment_id": {"any_": deployments}} | wanted
         ),
-        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        sort=FlowRunSort.ID_DESC,
         offset=len(runs),
     ):
         runs += page
