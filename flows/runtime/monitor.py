@@ -15,6 +15,7 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 _POLL_SECONDS = 1
@@ -64,16 +65,25 @@ class Monitor:
         with get_client(sync_client=True) as client:
             while not self._ended.is_set():
                 with suppress(httpx.HTTPError):
-                    self._show_progress(client)
-                    run = client.read_flow_run(self._run_id)
-                    # Paused and resumed between two polls, it is running in another process.
-                    if run.state and (not run.state.is_running() or run.run_count > attempt):
-                        self._cancelled = run.state.is_cancelling() or run.state.is_cancelled()
+                    if self._is_stopped(client, attempt):
                         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
                         return
+                    self._show_progress(client)  # Fails for good if someone deletes the bar.
                 self._ended.wait(_POLL_SECONDS)
             with suppress(httpx.HTTPError):
                 self._show_progress(client)
+
+    def _is_stopped(self, client: SyncPrefectClient, attempt: int) -> bool:
+        try:
+            run = client.read_flow_run(self._run_id)
+        except ObjectNotFound:  # Deleted. Nobody could cancel it any more.
+            self._cancelled = True
+            return True
+        if not run.state:
+            return False
+        self._cancelled = run.state.is_cancelling() or run.state.is_cancelled()
+        # Paused and resumed between two polls, it is running in another process.
+        return not run.state.is_running() or run.run_count > attempt
 
     def _show_progress(self, client: SyncPrefectClient) -> None:
         if self._bar:

@@ -133,6 +133,21 @@ def test_cancelling_a_run_of_the_command_line_in_the_ui_stops_the_participants(u
     assert errors.endswith("nwfed: the run was cancelled\n")
 
 
+@pytest.mark.long
+def test_deleting_a_run_stops_it(up):
+    with edited(up, "rounds = 4 ", "rounds = 500\npatience = 500 "):
+        command = launch(up.folder, "run", "train", "churn")
+        try:
+            assert any("Growing" in line for line in command.stderr)
+            (lock,) = filter(is_locked, (up.folder / ".nwfed/coordinator/running").iterdir())
+            up.api("DELETE", f"/flow_runs/{lock.name.partition('.')[0]}")
+            _, errors = command.communicate(timeout=20)
+        finally:
+            command.kill()
+    assert errors.endswith("nwfed: the run was cancelled\n")
+    assert "Traceback" not in errors
+
+
 def test_pause_stops_the_work_and_resume_continues_it(up, browser):
     def said(text):
         return any(text in line["message"] for line in up.of_run("logs", run_id))
