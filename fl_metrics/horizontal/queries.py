@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple, Protocol
 
 import numpy as np
-from pydantic import Field, GetPydanticSchema, PlainSerializer, RootModel
+from pydantic import Field, GetPydanticSchema, PlainSerializer, RootModel, field_validator
 from pydantic_core import core_schema
 
 from fl_metrics.horizontal.fit import COUNTS, LOSSES
@@ -199,6 +199,14 @@ class Evaluation(ModelQuery):
     step: Literal["evaluate"] = "evaluate"
     ranges: list[Annotated[list[_Bin], Field(min_length=1, max_length=MAX_SCORE_RANGES)]]
     noisy: bool = False
+
+    @field_validator("ranges")
+    @classmethod
+    def _each_row_counts_once(cls, ranges: list[list[int]]) -> list[list[int]]:
+        """Otherwise `reduceat` repeats rows, and the noise no longer covers one."""
+        if any(firsts[0] or firsts != sorted(set(firsts)) for firsts in ranges):
+            raise ValueError("ranges must start at 0 and rise")
+        return ranges
 
     @property
     def blank(self) -> Tally:

@@ -192,3 +192,9 @@ def test_a_sum_is_not_repeated_once_the_coordinators_organisation_could_open_it(
         assert cluster.coordinator.role.organisation == "operator"
         run(cluster)
     assert fetched.count("p0") == fetched.count("p1") + 1 == fetched.count("p2") + 1
+
+
+@pytest.mark.parametrize("firsts", [[0, 4095, 0, 4095], [0, 7, 7], [7, 9]])
+def test_ranges_of_scores_count_each_row_once(firsts):
+    with pytest.raises(ValidationError, match="start at 0 and rise"):
+        Evaluation(columns=SCHEMA, weights=np.arange(6.0), ranges=[firsts] * 2, noisy=True)
