@@ -15,7 +15,6 @@ import numpy as np
 import polars as pl
 
 from fl_metrics.horizontal.client.descent import Check
-from fl_metrics.horizontal.client.disclosure import secret_draws
 from fl_metrics.horizontal.client.examples import correct_and_loss, read_labels
 from fl_metrics.horizontal.client.histograms import histograms
 from fl_metrics.horizontal.client.partition import Partition
@@ -30,6 +29,7 @@ from fl_metrics.trees import bins, splits
 from fl_metrics.trees.memorising import most_rounds
 from fl_metrics.trees.splits import FixedPoint
 from infra.config.horizontal import HorizontalStudy
+from infra.crypto.draws import SecretDraws
 from infra.crypto.mpc.engine import Engine, Numbers, value_of
 from infra.errors import InputError
 
@@ -151,8 +151,8 @@ class Boosting:
         """`sums` are indexed [output, leaf, kind], and `terms` [output, row, kind]."""
         squares = np.square(terms[..., 0], dtype=float).sum(1, keepdims=True) / max(self._fitted, 1)
         spread = BLUR * np.sqrt(squares * sums[..., 2].clip(max=_BLURRED_ROWS))
-        noise = secret_draws(self._secret, sums.tobytes()).normal(0, spread)
-        sums[..., 0] += np.rint(noise).astype(np.int64)
+        noise = SecretDraws(self._secret, sums.tobytes()).standard_normal(spread.size)
+        sums[..., 0] += np.rint(spread * noise.reshape(spread.shape)).astype(np.int64)
         return sums
 
     def _best(

@@ -1,6 +1,7 @@
 """A participant's answer to a round of a model that is trained by its gradient."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from typing import cast
 
@@ -21,6 +22,7 @@ from fl_metrics.horizontal.queries import RoundQuery
 from fl_metrics.metrics import Floats
 from fl_metrics.model.schema import Schema
 from infra.config.horizontal import HorizontalStudy
+from infra.crypto.draws import SecretDraws
 
 MOMENTUM = 0.9
 MAX_STEP_GRADIENT = 5.0  # One outlier in a batch must not throw the model far off.
@@ -41,7 +43,7 @@ class Descent:
         self._fitted = actual = training.take(~rows.validation)
         if settings.privacy:
             return
-        self._secret = hashlib.sha256(actual.content).digest()
+        self._secret = hashlib.sha256(actual.content).digest()  # Nobody else knows all the rows.
         left_out = disclosure.conspicuous(actual, settings.min_category_rows)
         general = disclosure.generalised(actual.take(~left_out), settings.min_category_rows)
         left_out[~left_out] = isolable = disclosure.isolable(general)
@@ -57,7 +59,7 @@ class Descent:
         if self._training_rows:
             disclosure.require_enough_rows(fitted, weights, self._settings)
         asked = f"{query.digest} {query.number} {query.rate} {self._settings.seed}"
-        random = disclosure.secret_draws(self._secret, asked.encode())
+        random = SecretDraws(self._secret, asked.encode())
         local = self._settings.strategy != "lbfgs"
         totals, gradient, squares = np.zeros(2), np.zeros_like(weights), 0.0
         for rows, features, predictions in self._forward(fitted, weights, check):
@@ -114,9 +116,7 @@ class Descent:
         predictions = self.predictions(examples, weights, check)
         return correct_and_loss(predictions, examples.labels, self.schema)
 
-    def _update(
-        self, start: Floats, rate: float, random: np.random.Generator, check: Check
-    ) -> Floats:
+    def _update(self, start: Floats, rate: float, random: SecretDraws, check: Check) -> Floats:
         """How local steps of gradient descent with momentum move the weights."""
         settings, fitted = self._settings, self._fitted
         weights, velocity = start.copy(), np.zeros_like(start)
@@ -124,7 +124,7 @@ class Descent:
         for _ in range(settings.local_steps):
             check()
             whole = size == len(fitted)
-            rows: Selection = slice(None) if whole else random.integers(len(fitted), size=size)
+            rows: Selection = slice(None) if whole else random.integers(len(fitted), size)
             features = fitted.features(rows)
             predictions = predictions_of(self._model.scores(weights, features), self.schema)
             slopes = slopes_of(predictions, fitted.labels[rows], self.schema)
@@ -138,10 +138,10 @@ class Descent:
         return weights - start
 
 
-def _blurred(gradient: Floats, mean_square_slope: float, random: np.random.Generator) -> Floats:
+def _blurred(gradient: Floats, mean_square_slope: float, random: SecretDraws) -> Floats:
     """One row alone may switch a hidden unit on, or be its category's only one in a batch.
 
     Its values would then stand in the gradient. This noise is several times as large as they are,
     which also makes it harder to tell whether a known row is in the sum.
     """
-    return gradient + random.normal(0, BLUR * np.sqrt(mean_square_slope), len(gradient))
+    return gradient + BLUR * math.sqrt(mean_square_slope) * random.standard_normal(len(gradient))

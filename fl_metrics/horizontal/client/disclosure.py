@@ -5,7 +5,6 @@ move it. If one row does so alone, a few rounds give the whole row. So, as in th
 control of published tables, rare categories are merged and rows that dominate a sum are left out.
 """
 
-import hmac
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -80,12 +79,3 @@ def require_enough_rows(fitted: Examples, weights: Floats, settings: HorizontalS
             f"refuses to train: it has under {needed:,} rows to fit, so they could be rebuilt from "
             f"this model's updates. Bring more rows, {advice}, or set `privacy`"
         )
-
-
-def secret_draws(secret: bytes, asked: bytes) -> np.random.Generator:
-    """For batches and noise, which others cannot know, since `secret` is a hash of the rows.
-
-    A repeated question gets the same, so that the noise cannot be averaged out. Any other gets
-    its own, or the noise would cancel between two trainings with nearly the same weights.
-    """
-    return np.random.default_rng([*hmac.digest(secret, asked, "sha256")])

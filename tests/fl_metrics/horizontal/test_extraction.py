@@ -5,10 +5,11 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from fl_metrics.horizontal.client import descent, disclosure
+from fl_metrics.horizontal.client import descent
 from fl_metrics.horizontal.client.model_history import ModelHistory
 from fl_metrics.horizontal.queries import Evaluation, RoundQuery
 from fl_metrics.scoring import Scorer
+from infra.crypto.draws import SecretDraws
 from infra.errors import ForbiddenError, InputError
 from tests.fl_metrics.horizontal.extraction import (
     View,
@@ -66,9 +67,7 @@ def test_the_noise_does_not_cancel_between_two_trainings(monkeypatch):
     monkeypatch.setattr(descent, "BLUR", 0.5)  # More would part the two trainings' weights sooner.
     assert not recovered_by_difference(three(200))
     monkeypatch.setattr(
-        disclosure,
-        "secret_draws",
-        lambda _, asked: np.random.default_rng(int(asked.split()[1])),
+        descent, "SecretDraws", lambda secret, asked: SecretDraws(secret, asked.split()[1])
     )
     assert recovered_by_difference(three(200))
 
