@@ -22,7 +22,7 @@ def sqlite_reader(file: Path) -> Iterator[sqlite3.Connection]:
     """A connection that sees one moment."""
     uri = f"{file.absolute().as_uri()}?mode=rw"
     try:
-        with closing(sqlite3.connect(uri, 60, isolation_level=None, uri=True)) as database:
+        with closing(sqlite3.connect(uri, timeout=60, isolation_level=None, uri=True)) as database:
             if shutil.disk_usage(file).free < _NEARLY_FULL and not Path(f"{file}-shm").exists():
                 database.execute("PRAGMA locking_mode = EXCLUSIVE")  # It then needs no such file.
             database.create_function("crc", -1, checksum.crc)
