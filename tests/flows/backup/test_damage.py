@@ -25,6 +25,7 @@ from idm.messages import Identifier
 from infra.errors import ForbiddenError, NwfedError
 from infra.node import Node
 from infra.roles import Kind, Role
+from infra.runtime import periodic
 from infra.runtime.runs import Run
 from infra.sbi.smf.subscription import Smf, SmfSubscription
 from infra.storage.checksum import require_sound_structure
@@ -232,7 +233,11 @@ def network(tmp_path_factory):
     released = unpack(tmp_path_factory.mktemp("damage"))
     released.edit("[idm]", f'{FOREST}[idm]\nh2c_listen = "127.0.0.1:{free_ports(1)[0]}"')
     kinds = Kind.IDM, Kind.MTLF, Kind.ANLF, Kind.COORDINATOR, Kind.PARTICIPANT
-    with released.serving(*kinds) as cluster, StandardSmf().serving() as smf:
+    with (
+        patch.object(periodic, "_GRACE_SECONDS", 25),  # No process ends here to stop a slow sweep.
+        released.serving(*kinds) as cluster,
+        StandardSmf().serving() as smf,
+    ):
         yield Network(released, cluster, smf)
 
 
@@ -254,7 +259,7 @@ def test_the_result_is_right_or_the_error_names_the_file(network, kind, flips, t
     (role, probe), cluster = KINDS[kind], network.cluster
     pattern = kind.format(current=Alignments(cluster.node("core").folder, "churn").current_id)
     file = max(network.state.glob(pattern), key=lambda path: path.stat().st_mtime)
-    folder = network.state / file.relative_to(network.state).parts[0]
+    folder = role and cluster.node(role).folder  # Any other is in use by a running role.
     right = probe(network)
 
     def stop():
@@ -267,14 +272,14 @@ def test_the_result_is_right_or_the_error_names_the_file(network, kind, flips, t
             gc.freeze()  # Or each collection scans all that earlier starts left behind.
 
     def put_back():
-        if folder.is_dir():
+        if folder:
             shutil.rmtree(folder)
             shutil.copytree(tmp_path / "whole", folder)
         file.write_bytes(whole)
 
     stop()
     whole = file.read_bytes()
-    if folder.is_dir():
+    if folder:
         shutil.copytree(folder, tmp_path / "whole")
     try:
         for content in damaged_copies(whole, random.Random(kind), flips):
