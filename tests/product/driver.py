@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import psutil
 
+from infra.storage.files import write_private
 from tests.support import until
 
 ROOT = Path(__file__).parents[2]
@@ -120,3 +121,24 @@ class Up:
         if what == "logs":
             return self.api("POST", "/logs/filter", {"logs": {"flow_run_id": {"any_": [run_id]}}})
         return self.api("POST", f"/{what}/filter", {"flow_runs": {"id": {"any_": [run_id]}}})
+
+
+@contextmanager
+def edited(up, old, new):
+    config = up.folder / "nwfed.toml"
+    before = config.read_text()
+    write_private(config, before.replace(old, new, 1).encode())
+    try:
+        yield
+    finally:
+        write_private(config, before.encode())
+
+
+def logged_in(up, browser):
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.set_default_timeout(120_000)
+    page.goto(up.url)
+    page.get_by_role("textbox").fill(up.login)
+    page.get_by_role("button", name="Login").click()
+    page.wait_for_url("**/dashboard*")
+    return page
