@@ -27,6 +27,7 @@ from infra.crypto.draws import SecretDraws
 MOMENTUM = 0.9
 MAX_STEP_GRADIENT = 5.0  # One outlier in a batch must not throw the model far off.
 BLUR = 3.0  # The noise on a summed gradient, in typical slopes of one row.
+_SHAPE_AN_UPDATE = {"model", "hidden", "strategy", "proximal", "local_steps", "batch_size"}
 
 Check = Callable[[], None]  # Called often; raises once the work is no longer wanted.
 
@@ -43,11 +44,13 @@ class Descent:
         self._fitted = actual = training.take(~rows.validation)
         if settings.privacy:
             return
-        self._secret = hashlib.sha256(actual.content).digest()  # Nobody else knows all the rows.
         left_out = disclosure.conspicuous(actual, settings.min_category_rows)
         general = disclosure.generalised(actual.take(~left_out), settings.min_category_rows)
         left_out[~left_out] = isolable = disclosure.isolable(general)
         self._fitted = general.take(~isolable)
+        # Nobody else knows all the rows. Whatever changes an answer must change its noise too.
+        steps = settings.model_dump_json(include=_SHAPE_AN_UPDATE).encode()
+        self._secret = hashlib.sha256(steps + self._fitted.content).digest()
         # Accuracy is that of the rows as they are, so those that differ are measured apart.
         altered = (self._fitted.codes != actual.codes[~left_out]).any(1)
         self._stand_ins = self._fitted.take(altered)

@@ -69,7 +69,9 @@ def compare(rows: pl.DataFrame, query: OverlapQuery, outsider: bool) -> Values:
     for place, name in enumerate(query.columns):
         values = column(rows, name, _ADVICE)
         if _content(values) is not Content.NOTHING:
-            value = canonical(as_texts(values.head(1))).item() if name in query.constant else ""
+            # Of a column that varies here, the value would be one row's own.
+            constant = name in query.constant and values.n_unique() == 1
+            value = canonical(as_texts(values.head(1))).item() if constant else ""
             digest = hashlib.sha256(query.salt + value.encode()).digest()
             counts[place, int.from_bytes(digest) % BUCKETS] = 1, outsider
     return Values(counts.ravel())

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from fl_metrics.horizontal.client import descent
 from fl_metrics.horizontal.client.model_history import ModelHistory
-from fl_metrics.horizontal.queries import Evaluation, RoundQuery
+from fl_metrics.horizontal.queries import Evaluation, OverlapQuery, RoundQuery
+from fl_metrics.model.schema import Scaling, Schema
 from fl_metrics.scoring import Scorer
 from infra.crypto.draws import SecretDraws
 from infra.errors import ForbiddenError, InputError
@@ -83,6 +84,36 @@ def test_only_the_same_query_gets_the_same_noise():
     )
     assert (first == again).all()
     assert (first - other).std() > 1
+
+
+@pytest.mark.parametrize(
+    ("rate", "one", "other"),
+    [
+        (None, {"min_category_rows": 3}, {"min_category_rows": 5}),
+        (0.05, {"strategy": "fedavg"}, {"strategy": "fedprox"}),
+        (0.05, {"strategy": "fedprox"}, {"strategy": "fedprox", "proximal": 0.2}),
+        (0.05, {"strategy": "fedavg"}, {"strategy": "fedavg", "local_steps": 21}),
+        (0.05, {"strategy": "fedavg"}, {"strategy": "fedavg", "batch_size": 257}),
+    ],
+)
+def test_other_settings_give_the_same_query_other_noise(rate, one, other):
+    frame = pl.DataFrame({"x": np.linspace(-1, 1, 200), "y": ["rare"] * 4 + ["no", "yes"] * 98})
+    schema = Schema(label="y", classes=["no", "rare", "yes"], numbers={"x": Scaling()}, texts={})
+    # No hidden unit is on, so the first layer's gradient is the bare noise.
+    weights = np.r_[np.zeros(32), np.full(32, -1e3), np.zeros(33 * 3)]
+    query = RoundQuery(number=0, rate=rate, columns=schema, weights=weights)
+    noises = [
+        site(frame, "y", settings(model="mlp", holdout=0, rounds=5, **keys)).answer(query, None)
+        for keys in (one, other)
+    ]
+    assert abs(np.corrcoef([each.reals[:64] for each in noises])[0, 1]) < 0.5
+
+
+def test_a_column_that_is_wrongly_called_constant_does_not_show_its_first_row():
+    query = OverlapQuery(salt=b"salt", constant=["x"], patchy=[])
+    frames = (pl.DataFrame({"x": [x, *range(99)], "y": ["no", "yes"] * 50}) for x in (1, 2))
+    one, other = (site(each, "y", settings(holdout=0)).answer(query, None) for each in frames)
+    assert (one.integers == other.integers).all()
 
 
 @pytest.mark.slow
