@@ -8,7 +8,9 @@ import polars as pl
 from infra.errors import InputError
 
 _TOKEN = re.compile(
-    r"""'(?:[^']|'')*'|"(?P<quoted>[^"]+)"|(?P<word>[^\W\d]\w*)(?P<call>\s*\()?|[0-9]\w*|(?P<mark>\S)"""
+    r"""'(?:[^']|'')*'|"(?P<quoted>[^"]+)"|(?P<word>[^\W\d]\w*)(?P<call>\s*\()?"""
+    r"|(?P<point>[0-9]+\.[0-9]*|\.[0-9]+)(?!\w)|[0-9]*\.?[0-9]+[eE][-+]?[0-9]+(?!\w)|[0-9]\w*"
+    r"|(?P<mark>//|\S)"
 )
 _KEYWORDS = {"and", "or", "not", "is", "null", "true", "false", "in", "like", "ilike", "between"}
 _KEYWORDS |= {"case", "when", "then", "else", "end", "as", "from"}
@@ -32,7 +34,7 @@ def evaluate(sql: str, inputs: list[pl.Series], rows: int, key: str) -> pl.Serie
     _require_one_row(sql, key)
     frame = pl.DataFrame(height=rows).with_row_index("\0").hstack(inputs)
     frame = frame.cast({pl.Int64: pl.Int128})  # A product of two byte counts would wrap around.
-    query = f'SELECT *, ({sql}) AS "\1" FROM self'
+    query = f'SELECT *, ({_with_plain_division(sql)}) AS "\1" FROM self'
     try:  # Without rows first, since Polars' message then holds no value.
         frame.clear().sql(query)
     except pl.exceptions.PolarsError as error:
@@ -43,6 +45,30 @@ def evaluate(sql: str, inputs: list[pl.Series], rows: int, key: str) -> pl.Serie
         return frame.sql(query)["\1"]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise InputError(f"{key}: it fails on some rows; TRY_CAST leaves those empty") from None
+
+
+def _with_plain_division(sql: str) -> str:
+    """Where it divides, fractions become floats and each divisor goes within NULLIF(…, 0).
+
+    To Polars 1.0 is a decimal, whose quotients have six places, and 0 / 0 exceeds every number.
+    """
+    depth = 0
+    divisors: list[int] = []  # The depth of each that has begun and not ended.
+
+    def rewritten(token: re.Match[str]) -> str:
+        nonlocal depth
+        text, word = token[0] + ("e0" if token["point"] else ""), (token["word"] or "").lower()
+        if text in ("/", "//"):
+            divisors.append(depth)
+            return f"{text} NULLIF("
+        depth += text.endswith("(") + (word == "case") - (text == ")") - (word == "end")
+        goes_on = text in "+-:." or word == "interval" or re.match(r"\s*[:.]", sql[token.end() :])
+        if divisors[-1:] != [depth] or goes_on:
+            return text
+        divisors.pop()
+        return f"{text}, 0)"
+
+    return _TOKEN.sub(rewritten, sql) if "/" in sql else sql
 
 
 def _may_name(token: re.Match[str]) -> bool:

@@ -41,6 +41,32 @@ def test_a_product_of_large_counts_does_not_wrap_around(tmp_path):
     assert found["twice"].dtype == pl.Int64
 
 
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("drops / 1000000000.0", [1e-9, 0, 4e-9]),
+        ("100.0 * drops / calls", [25, None, None]),
+        ("drops / calls > .5", [False, None, None]),
+        ("drops / -(calls / 2.) < 1", [True, None, None]),
+        ("drops / ABS(calls) / 2.5e-1 + 1", [2, None, None]),
+        ("drops / CASE (calls) WHEN 0 THEN drops ELSE 2 END", [0.5, None, 1]),
+        ("""drops / "calls"::text::float""", [0.25, None, None]),
+        ("9 // calls", [2, None, None]),
+        ("drops + LENGTH('1.5/2')", [6, 5, 9]),
+        ("(t - TIMESTAMP '2026-03-01 00:00:00') / INTERVAL '1 hour'", [1, 2, 3]),
+        (
+            "(t - TIMESTAMP '2026-03-01 00:00:00') / (t - TIMESTAMP '2026-03-01 01:00:00')",
+            [None, 2, 1.5],
+        ),
+    ],
+)
+def test_a_quotient_keeps_its_digits_and_is_missing_for_a_zero_divisor(tmp_path, sql, expected):
+    lines = "1,4,2026-03-01 01:00\n0,0,2026-03-01 02:00\n4,0,2026-03-01 03:00\n"
+    (path := tmp_path / "a.csv").write_text(f"drops,calls,t\n{lines}")
+    found = load(Dataset(path=path, derive={"x": sql}, features=["x"]))
+    assert found.values["x"].to_list() == expected
+
+
 def test_a_filter_may_test_the_identifier_and_errors_keep_the_file_s_row(rows):
     with pytest.raises(InputError, match="row 3: the column 'cell'"):
         rows(filter="imsi NOT LIKE '%1'", time_format={"cell": "unix_s"})
