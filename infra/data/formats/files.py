@@ -17,7 +17,7 @@ from infra.config.table import Sql
 from infra.data import limits
 from infra.data.formats import delimited, json_lines, parquet, workbook
 from infra.data.formats.header import Request
-from infra.data.sources import Part, sql
+from infra.data.sources import Part, s3, sql
 from infra.data.sources.folders import LEFTOVER
 from infra.errors import InputError
 
@@ -58,7 +58,8 @@ def frames_of(part: Part, request: Request) -> Iterator[Frame]:
             else:
                 yield from frames_in(stream, request, suffix)
     except OSError as error:
-        raise InputError(f"{part.name}: {error.strerror or 'it cannot be read'}") from None
+        cause = error.strerror if part.path else s3.cause(error)
+        raise InputError(f"{part.name}: {cause or 'it cannot be read'}") from None
 
 
 def frames_in(stream: IO[bytes], request: Request, suffix: str) -> Iterator[Frame]:
@@ -80,7 +81,12 @@ def frames_in(stream: IO[bytes], request: Request, suffix: str) -> Iterator[Fram
             is_json = suffix in _JSON or (not suffix and _starts_with(stream, b'{"'))
             pieces = (json_lines if is_json else delimited).read(stream, request)
             yield from (Frame(request.name, rows, not is_json) for rows in pieces)
-    except _DAMAGE:
+    except _DAMAGE as error:
+        if "requires too much memory" in str(error):  # Zstandard's errors carry no code.
+            raise InputError(
+                f"{request.name} was packed with a window of more than 128 MiB, which is the "
+                "limit; pack it with --long=27 or less"
+            ) from None
         raise InputError(f"{request.name} is not a whole {packing} file") from None
 
 

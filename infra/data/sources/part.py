@@ -1,6 +1,7 @@
 """One file of a table, or the query that gives all of it."""
 
 import io
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,9 @@ Partitions = dict[str, str | None]
 
 _SMALL_BYTES = 2**23
 _DOWNLOADS_AT_ONCE = 16
+
+# Polars gives a request up after 0.7 s of silence, which fails on a slow link. No argument sets it.
+os.environ.setdefault("POLARS_HTTP_STALL_TIMEOUT_MS", "30000")
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,16 @@ def reader(url: str) -> BinaryIO:
     return io.BufferedReader(_Object(url), _BUFFER_BYTES)
 
 
+def cause(error: Exception) -> str:
+    """Of an error from obstore or from Polars, which share a client."""
+    text = str(error)
+    if "403 Forbidden" in text or "401 Unauthorized" in text:
+        return "access is refused; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    if "404 Not Found" in text:
+        return "there is no such bucket or object"
+    return "the store cannot be reached; check AWS_ENDPOINT_URL and AWS_REGION"
+
+
 class _Object(io.RawIOBase):
     """Reads ranges of one version of an object."""
 
@@ -125,11 +135,4 @@ def _translated(url: str) -> Iterator[None]:
     except PreconditionError:
         raise InputError(f"{url} was replaced while it was read; try again") from None
     except (BaseError, OSError, ValueError) as error:
-        text = str(error)
-        if "403 Forbidden" in text or "401 Unauthorized" in text:
-            cause = "access is refused; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        elif "404 Not Found" in text:
-            cause = "there is no such bucket or object"
-        else:
-            cause = "the store cannot be reached; check AWS_ENDPOINT_URL and AWS_REGION"
-        raise InputError(f"{url}: {cause}") from None
+        raise InputError(f"{url}: {cause(error)}") from None

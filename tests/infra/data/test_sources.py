@@ -119,6 +119,52 @@ def test_a_download_may_take_long_while_it_makes_progress(monkeypatch):
         assert s3.download("s3://lake/a.csv") == b"x" * 32
 
 
+@pytest.fixture
+def pausing_store(monkeypatch):
+    """Holds one Parquet object. To Polars it answers with `status`, and pauses before the rows."""
+    content = numbers(1, 2)
+
+    class Store(BaseHTTPRequestHandler):
+        status = 206
+
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.send_header("ETag", '"1"')
+            self.end_headers()
+
+        def do_GET(self):
+            is_polars = "polars" in self.headers["User-Agent"]
+            if is_polars and self.status != 206:
+                return self.send_error(self.status)
+            start, end = self.headers["Range"].removeprefix("bytes=").split("-")
+            first, last = (int(start), int(end)) if start else (0, len(content) - 1)
+            self.send_response(206)
+            self.send_header("Content-Length", str(last + 1 - first))
+            self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+            self.end_headers()
+            time.sleep(1 if is_polars and first else 0)
+            return self.wfile.write(content[first : last + 1])
+
+    with HTTPServer(("127.0.0.1", 0), Store) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+        monkeypatch.setattr("infra.data.sources.part._SMALL_BYTES", 0)
+        yield Store
+        server.shutdown()
+
+
+def test_a_large_parquet_object_outlasts_a_pause_of_the_link(pausing_store):
+    assert read_table("s3://lake/a.parquet").column("n").to_list() == [1, 2]
+
+
+def test_keys_that_expire_within_a_large_parquet_object_are_named(pausing_store):
+    pausing_store.status = 403
+    assert "access is refused" in refusal(lambda: read_table("s3://lake/a.parquet"))
+
+
 def test_sqlite_gives_each_value_whatever_its_type_and_is_never_written(tmp_path, monkeypatch):
     monkeypatch.setattr("infra.data.sources.sql._BATCH_ROWS", 2)
     with closing(sqlite3.connect(tmp_path / "a b.db")) as database, database:
@@ -228,6 +274,15 @@ def test_text_stored_as_bytes_is_read_beside_other_text_and_its_changes_show(tmp
 @pytest.mark.parametrize("name", ["a.csv.zst", "a.zip"])
 def test_a_packed_file_that_is_cut_short_is_refused(tmp_path, name):
     assert "not a whole" in refusal(lambda: read_table(write(tmp_path, name, PACKED[name][:-9])))
+
+
+def test_a_zstandard_window_beyond_the_limit_is_named(tmp_path):
+    def packed(bits):
+        packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: bits})
+        return write(tmp_path, "a.csv.zst", packer.compress(b"n\n1\n") + packer.flush())
+
+    assert read_table(packed(27)).height == 1
+    assert "--long=27" in refusal(lambda: read_table(packed(28)))
 
 
 def sparse_workbook(cells):
