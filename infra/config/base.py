@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic import StringConstraints as Text
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
@@ -70,6 +70,16 @@ HARMLESS = Consent(lambda proposed, own: True, "anything")
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _true_is_no_number(cls, keys: object) -> object:
+        """Pydantic takes it for 1, so `keep_days = true` would delete all but one day."""
+        for key, value in keys.items() if isinstance(keys, dict) else ():
+            field = cls.model_fields.get(key) if value is True else None
+            if field and field.annotation in (int, float, int | None, float | None):
+                raise ValueError(f"{key} needs a number, not true")
+        return keys
 
 
 class Server(Section):
