@@ -1,6 +1,7 @@
 """The pictures of a report, as SVG."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from flows.reports.page import Picture, templates
@@ -37,7 +38,8 @@ def curves(title: str, step: str, series: Mapping[str, Points], show: Format) ->
 
 def confusion(title: str, classes: Sequence[str], counts: Sequence[Sequence[int]]) -> Picture:
     """Each cell is shaded by its share of the true class. The picture grows to fit its text."""
-    names = [_shortened(name) for name in classes]
+    # XML has no escape for a control character, and one would spoil the whole picture.
+    names = [_shortened(re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", name)) for name in classes]
     rows = [[(f"{count:,}", count / max(sum(row), 1)) for count in row] for row in counts]
     widest = max(len(text) for row in rows for text, _ in row)
     svg = templates.get_template("confusion.svg").render(

@@ -20,8 +20,8 @@ def test_text_stays_text_in_html_markdown_and_pictures():
     for page in (as_html(HOSTILE, HOSTILE, SECTIONS), rendered):
         assert "<img" not in page
         assert "<td>&lt;img src=x onerror=alert(1)&gt; ![x](http://localhost/x) | *a*" in page
-    picture = charts.confusion("t", ["<a>", "&"], [[1, 2], [0, 0]])
-    assert {"<a>", "&"} <= set(ElementTree.fromstring(picture.svg).itertext())
+    picture = charts.confusion("t", ["<a>", "&\x1ab"], [[1, 2], [0, 0]])
+    assert {"<a>", "& b"} <= set(ElementTree.fromstring(picture.svg).itertext())
 
 
 def test_figures_of_one_class_name_it():
