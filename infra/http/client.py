@@ -197,7 +197,8 @@ def is_at(url: str, address: str) -> bool:
 
 
 def _origin(url: str) -> tuple[str, bytes, bytes]:
-    parsed = httpx.URL(url)
+    # httpx drops a default port only after a scheme in lower case, which its first pass gives.
+    parsed = httpx.URL(str(httpx.URL(url)))
     return parsed.scheme, parsed.userinfo, parsed.netloc
 
 

@@ -178,6 +178,7 @@ def test_answers_are_asked_for_plain_and_the_environment_is_ignored(http2, monke
 def test_an_address_is_recognised_in_any_spelling_and_in_no_disguise():
     address = "https://MTLF.example:443"
     assert is_at("https://mtlf.example/file", address)
+    assert is_at("HTTPS://mtlf.example:443/file", address)
     for url in ("http://mtlf.example/", "https://mtlf.example:1/", f"{address}@other.example/"):
         assert not is_at(url, address)
 
