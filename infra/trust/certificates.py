@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from infra.errors import InputError
 from infra.roles import Kind, Role
 
 Key = ec.EllipticCurvePrivateKey
@@ -103,6 +104,8 @@ def _name(*values: str) -> x509.Name:
 
 
 def _general_name(host: str) -> x509.GeneralName:
+    if not host.isascii():
+        raise InputError(f"a certificate cannot name the host {host!r}; write its xn-- form")
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
