@@ -20,6 +20,7 @@ _OTHER_DATA = {"select", "table", "values", "with", "over", "columns", "unnest"}
 # Anywhere else but in these and in IS DISTINCT FROM, FROM begins a subquery without SELECT.
 _TAKES_FROM = {"extract", "substring", "substr", "trim", "overlay"}
 _FOREIGN = re.compile(r"--|/\*|[`$;\\'\"]")
+_MAY_GIVE_NAN = re.compile("ln|log(2|10|1p)?|sqrt|pow(er)?|a(sin|cos)d?|mod")
 
 
 def words_of(sql: str) -> list[str]:
@@ -34,7 +35,7 @@ def evaluate(sql: str, inputs: list[pl.Series], rows: int, key: str) -> pl.Serie
     _require_one_row(sql, key)
     frame = pl.DataFrame(height=rows).with_row_index("\0").hstack(inputs)
     frame = frame.cast({pl.Int64: pl.Int128})  # A product of two byte counts would wrap around.
-    query = f'SELECT *, ({_with_plain_division(sql)}) AS "\1" FROM self'
+    query = f'SELECT *, ({_with_plain_arithmetic(sql)}) AS "\1" FROM self'
     try:  # Without rows first, since Polars' message then holds no value.
         frame.clear().sql(query)
     except pl.exceptions.PolarsError as error:
@@ -47,28 +48,30 @@ def evaluate(sql: str, inputs: list[pl.Series], rows: int, key: str) -> pl.Serie
         raise InputError(f"{key}: it fails on some rows; TRY_CAST leaves those empty") from None
 
 
-def _with_plain_division(sql: str) -> str:
-    """Where it divides, fractions become floats and each divisor goes within NULLIF(…, 0).
+def _with_plain_arithmetic(sql: str) -> str:
+    """NULLIF makes missing what would be NaN, which to Polars exceeds every number.
 
-    To Polars 1.0 is a decimal, whose quotients have six places, and 0 / 0 exceeds every number.
+    Where it divides, 1.0 becomes a float, since the quotients of decimals have six places.
     """
-    depth = 0
-    divisors: list[int] = []  # The depth of each that has begun and not ended.
+    depth, exponent = 0, "e0" if "/" in sql else ""
+    guards: list[tuple[int, str]] = []  # The depth and second argument of each open NULLIF.
 
     def rewritten(token: re.Match[str]) -> str:
         nonlocal depth
-        text, word = token[0] + ("e0" if token["point"] else ""), (token["word"] or "").lower()
-        if text in ("/", "//"):
-            divisors.append(depth)
+        text, word = token[0] + (exponent if token["point"] else ""), (token["word"] or "").lower()
+        if text in ("/", "//", "%"):
+            guards.append((depth, "0"))
             return f"{text} NULLIF("
+        if token["call"] and _MAY_GIVE_NAN.fullmatch(word):
+            guards.append((depth, "'NaN'::float"))
+            text = f"NULLIF({text}"
         depth += text.endswith("(") + (word == "case") - (text == ")") - (word == "end")
         goes_on = text in "+-:." or word == "interval" or re.match(r"\s*[:.]", sql[token.end() :])
-        if divisors[-1:] != [depth] or goes_on:
-            return text
-        divisors.pop()
-        return f"{text}, 0)"
+        while guards and guards[-1][0] == depth and not goes_on:
+            text += f", {guards.pop()[1]})"
+        return text
 
-    return _TOKEN.sub(rewritten, sql) if "/" in sql else sql
+    return _TOKEN.sub(rewritten, sql)
 
 
 def _may_name(token: re.Match[str]) -> bool:

@@ -52,6 +52,10 @@ def test_a_product_of_large_counts_does_not_wrap_around(tmp_path):
         ("drops / CASE (calls) WHEN 0 THEN drops ELSE 2 END", [0.5, None, 1]),
         ("""drops / "calls"::text::float""", [0.25, None, None]),
         ("9 // calls", [2, None, None]),
+        ("1e0 % calls > 0", [True, None, None]),
+        ("SQRT(calls - 3) > 0", [True, None, None]),
+        ("LN(POWER(drops - 1, 0.5)) > 0", [False, None, True]),
+        ("1 / ln (drops - 2) > 0", [None, None, True]),
         ("drops + LENGTH('1.5/2')", [6, 5, 9]),
         ("(t - TIMESTAMP '2026-03-01 00:00:00') / INTERVAL '1 hour'", [1, 2, 3]),
         (
@@ -60,7 +64,7 @@ def test_a_product_of_large_counts_does_not_wrap_around(tmp_path):
         ),
     ],
 )
-def test_a_quotient_keeps_its_digits_and_is_missing_for_a_zero_divisor(tmp_path, sql, expected):
+def test_a_quotient_keeps_its_digits_and_what_is_undefined_is_missing(tmp_path, sql, expected):
     lines = "1,4,2026-03-01 01:00\n0,0,2026-03-01 02:00\n4,0,2026-03-01 03:00\n"
     (path := tmp_path / "a.csv").write_text(f"drops,calls,t\n{lines}")
     found = load(Dataset(path=path, derive={"x": sql}, features=["x"]))
