@@ -26,7 +26,10 @@ from tests.fl_metrics.horizontal.tree_extraction import (
     membership_in_trees,
     narrow_tables,
     recovered_from_trees,
+    recovered_in_trainings,
 )
+
+TRAININGS = 8
 
 
 def inverted(model, strategy, rows):
@@ -54,9 +57,9 @@ def tested(name, frame, model="linear"):
 
 def against_trees(rows):
     frames, strangers = narrow_tables(rows)
-    views = TreeView.unprotected(frames), TreeView.of(frames)
-    found = (recovered_from_trees(view, frames, strangers) for view in views)
-    return [f"{rows:,}", *(f"{partners} ({by_chance})" for partners, by_chance in found)]
+    unblurred = recovered_from_trees(TreeView.unprotected(frames), frames, strangers)
+    found = unblurred, recovered_in_trainings(rows, TRAININGS) / TRAININGS
+    return [f"{rows:,}", *(f"{partners:.1f} ({by_chance:.1f})" for partners, by_chance in found)]
 
 
 def main():
@@ -81,7 +84,7 @@ def main():
         print_table(["1,000 rows a partner", "Model", "Right"], (tested(*case) for case in cases))
     if options.part in (None, "trees"):
         header = ["Rows a partner", "Recovered if unprotected (by chance)", "Recovered (by chance)"]
-        print_table(header, map(against_trees, (50, 200, 1000)))
+        print_table(header, map(against_trees, (60, 200, 1000)))
         frames = [table(1000, seed) for seed in range(3)]
         right = membership_in_trees(TreeView.of(frames), frames, table(5000, seed=9))
         print(f"Membership right, at 1,000 rows a partner: {right:.1%}")

@@ -2,7 +2,7 @@
 
 All members know the model as it grows, so each sums its own rows' gradients in the clear. Those
 sums are pooled only as shares (`secure_sum.shared`), on which the vertical job's circuits choose.
-Opened are the edges of the bins, the splits, the leaf values, and the number of rows.
+Opened are the edges of the bins, the splits, the leaf values, and the numbers of rows.
 Exact leaf values would be equations that give a small study's rows away, so each member blurs its
 part of them.
 """
@@ -33,7 +33,7 @@ from infra.crypto.draws import SecretDraws
 from infra.crypto.mpc.engine import Engine, Numbers, value_of
 from infra.errors import InputError
 
-BLUR = 1.0  # The noise on a leaf's sum of gradients, in sampling errors of the member's rows there.
+BLUR = 2.0  # The noise on a leaf's sum of gradients, in sampling errors of the member's rows there.
 _BLURRED_ROWS = 10  # It grows no further with more rows, so that large leaves stay exact.
 
 
@@ -62,16 +62,16 @@ def quantiles(training: pl.DataFrame, query: BinQuery, least: int, sums: SharedS
     return Values(np.r_[np.bincount(labels, minlength=len(schema.classes)), common])
 
 
-def _require_no_memorising(study: HorizontalStudy, rows: int) -> None:
+def _require_no_memorising(study: HorizontalStudy, fitted: int, validation: int) -> None:
     """Every tree that is grown is seen, also those past the round that is kept."""
-    most, stops = most_rounds(study.trees, rows), study.holdout and study.patience
+    most, stops = most_rounds(study.trees, fitted), validation and study.patience
     # Early stopping holds a model back, except for the rounds that it takes to notice.
     unchecked = min(study.rounds, study.patience + ROUNDS_A_SUM) / 2 if stops else study.rounds
     if unchecked > most:
-        other = "`patience`" if stops else "`rounds`, or leave `holdout` and `patience` above 0"
+        early = f"`rounds` to {most}. Stopping early needs `holdout`, `patience` and rows to spare"
         raise InputError(
             "refuses to train: so large a model would memorise single labels; lower `depth`, "
-            f"`learning_rate` or {other}"
+            f"`learning_rate` or {'`patience`' if stops else early}"
         )
 
 
@@ -99,8 +99,8 @@ class Boosting:
         weights, scores = self._known
         if not np.array_equal(weights, query.weights):
             weights, scores = query.weights, self.forest.scores(query.weights, self._codes)
-        rows = int(sums.open(np.array([self._fitted]))[0])
-        _require_no_memorising(self._study, rows)
+        rows, validation = sums.open(np.diff([0, self._fitted, self._training])).tolist()
+        _require_no_memorising(self._study, rows, validation)
         fixed = FixedPoint.choose(rows, regression=not self.schema.classes)
         for number in range(query.number, query.number + query.rounds):
             check()

@@ -25,6 +25,7 @@ from tests.fl_metrics.horizontal.tree_extraction import (
     TreeView,
     narrow_tables,
     recovered_from_trees,
+    recovered_in_trainings,
 )
 
 
@@ -126,10 +127,9 @@ def test_trees_that_nothing_stops_give_rows_away_and_are_refused():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("rows", [50, 200, 1000])
-def test_the_default_trees_give_away_no_more_than_chance(rows):
-    frames, strangers = narrow_tables(rows)
-    found, by_chance = recovered_from_trees(TreeView.of(frames), frames, strangers)
+@pytest.mark.parametrize(("rows", "trainings"), [(60, 8), (100, 8), (200, 4), (1000, 2)])
+def test_the_default_trees_give_away_no_more_than_chance(rows, trainings):
+    found, by_chance = recovered_in_trainings(rows, trainings)
     assert found < by_chance + 2 * (2 * max(by_chance, 2)) ** 0.5
 
 

@@ -184,6 +184,11 @@ def test_a_model_that_would_memorise_labels_is_refused(keys):
         fit(cut(ROWS), model="trees", **keys)
 
 
+def test_participants_too_small_to_set_rows_aside_cannot_stop_early_and_are_refused():
+    with pytest.raises(InputError, match=r"would memorise.*`rounds` to 1\d\b"):
+        fit(cut(ROWS.head(150)), model="trees")
+
+
 @pytest.mark.parametrize("min_leaf", [20, 450, 799, 50_000])
 def test_no_min_leaf_moves_an_edge_to_the_lowest_few_rows(min_leaf):
     """A coordinator may raise it, and a column may have only a few values."""

@@ -77,15 +77,15 @@ class TreeView:
         return nodes + trees.shape[1] * np.arange(len(trees))[:, None], terms
 
 
-def narrow_tables(rows):
-    """Three participants' rows, and as many strangers as the two partners have."""
-    tables = (table(size, seed) for seed, size in enumerate([rows, rows, rows, 2 * rows]))
+def narrow_tables(rows, draw=0):
+    """Three participants' rows, and enough strangers to measure what chance gives."""
+    tables = (table(size, seed) for seed, size in enumerate([rows, rows, rows, 20_000], 4 * draw))
     *frames, strangers = (each.select("c0", "c1", "c2", "y") for each in tables)
     return frames, strangers
 
 
 def recovered_from_trees(view, frames, strangers, steps=60):
-    """How many partners' rows are among the guesses in every bin, and by chance, strangers'.
+    """How many partners' rows are among the guesses in every bin, and how many by chance.
 
     A leaf's step is -G / (H + l2), so the sum of `g + step * h` over its rows is known. Those sums
     are linear in the number of rows with each combination of bins and label, which non-negative
@@ -116,11 +116,18 @@ def recovered_from_trees(view, frames, strangers, steps=60):
         chosen = np.union1d(chosen, random.choice(gains.argsort()[-300:], 50))
         counts, _ = nnls(by_cell[chosen].toarray().T, sums)
         chosen, counts = chosen[counts > 0], counts[counts > 0]
-    guesses = {*map(tuple, cells[chosen[np.argsort(-counts)[: strangers.height]]])}
-    return tuple(
-        sum(tuple(row) in guesses for row in view.rows(frame))
-        for frame in (pl.concat(frames[1:]), strangers)
+    partners = pl.concat(frames[1:])
+    guesses = {*map(tuple, cells[chosen[np.argsort(-counts)[: partners.height]]])}
+    found, by_chance = (
+        sum(tuple(row) in guesses for row in view.rows(frame)) for frame in (partners, strangers)
     )
+    return found, by_chance * partners.height / strangers.height
+
+
+def recovered_in_trainings(rows, trainings):
+    """Both counts, summed over default trainings on other rows, since one is a matter of luck."""
+    studies = (narrow_tables(rows, draw) for draw in range(trainings))
+    return np.sum([recovered_from_trees(TreeView.of(each[0]), *each) for each in studies], axis=0)
 
 
 def membership_in_trees(view, frames, strangers):
