@@ -119,9 +119,10 @@ def test_nothing_is_opened_but_the_model_and_the_numbers_of_rows(tmp_path, monke
 
     twin = fit(frames, **SMALL).state.model
     del opened[len(opened) // 2 :]  # The twin's.
-    counts, digits, fitted, rest = opened[0], opened[1:12], opened[12], opened[13:]
+    counts, digits, (fitted, validation), rest = opened[0], opened[1:12], opened[12], opened[13:]
     assert counts.tolist() == [card.training.rows] * 3
-    assert 0.85 * card.training.rows < fitted.item() < card.training.rows
+    assert fitted + validation == card.training.rows
+    assert 0.85 * card.training.rows < fitted < card.training.rows
     places = sum(bits[0].astype(int) << (10 - n) for n, bits in enumerate(digits))
     for scaling, own, binning in zip(
         twin.columns.numbers.values(), places, twin.binnings, strict=False
