@@ -47,10 +47,8 @@ def read(stream: IO[bytes], request: Request) -> Iterator[pl.DataFrame]:
         block, rest = block[:end], block[end:]
         if len(rest) > limits.MAX_LINE_BYTES and not is_last:
             raise _open_quote(request)
-        # Polars gives every row every column, however short its line.
-        cells = count(block, b"\n") * (width + _SPARE_COLUMNS)
-        within(cells, limits.MAX_BLOCK_CELLS, "values, mostly absent, in 16 MiB", request.name)
-        scan = _scan(_unpadded(block, separator) if is_padded else block, separator, width)
+        block = _unpadded(block, separator) if is_padded else block
+        scan = _scan(block, separator, _columns_to_parse(block, separator, width, request))
         try:
             if separator == " ":
                 _require_full_rows(scan, width, body.next_row, request)
@@ -112,14 +110,29 @@ def _unpadded(block: bytes, separator: str) -> bytes:
     return re.sub(field, rb"\1", block)
 
 
-def _scan(block: bytes, separator: str, width: int) -> pl.LazyFrame:
+def _columns_to_parse(block: bytes, separator: str, width: int, request: Request) -> int:
+    """Polars cuts longer rows silently, so a value beyond the header must be parsed to be seen."""
+    mark, lines = separator.encode(), count(block, b"\n")
+    columns = width + _SPARE_COLUMNS
+    if count(block, mark) != lines * (width - 1):  # Spares even rows the search for the longest.
+        marks = block.translate(None, bytes(set(range(256)) - set(b'"\n' + mark)))
+        longest = 1 + max(map(len, b"".join(marks.split(b'"')[::2]).split(b"\n")))
+        within(longest, limits.MAX_COLUMNS, "columns", request.name)
+        columns = max(columns, longest)
+    # Polars gives every row every column, however short its line.
+    cells = lines * columns
+    within(cells, limits.MAX_BLOCK_CELLS, "values, mostly absent, in 16 MiB", request.name)
+    return columns
+
+
+def _scan(block: bytes, separator: str, columns: int) -> pl.LazyFrame:
     looks_packed = block.startswith(_LOOKS_PACKED)
     return pl.scan_csv(
         b"\n" + block if looks_packed else block,
         has_header=False,
         separator=separator,
         skip_lines=int(looks_packed),
-        schema={str(place): pl.String for place in range(width + _SPARE_COLUMNS)},
+        schema={str(place): pl.String for place in range(columns)},
         truncate_ragged_lines=True,
         extra_columns="ignore",
         missing_columns="insert",

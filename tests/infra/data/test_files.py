@@ -151,6 +151,17 @@ def test_a_row_longer_than_the_header_is_never_shifted(tmp_path, only):
     assert read_table(path, TableFormat(columns=["x", "y"])).frame.row(-1) == ("3", "4")
 
 
+@pytest.mark.parametrize("only", [False, True])
+@pytest.mark.parametrize("row", ["3,4,,,5", '"3,\n",4, , ,"",,5'])
+def test_empty_cells_do_not_hide_a_value_beyond_the_header(tmp_path, row, only):
+    path = write(tmp_path, "a.csv", "a,b\n" + "1,2\n" * 500 + f"{row}\n")
+    shown = refusal(lambda: read_table(path, expect=["a"], only=only))
+    assert "row 502: there are more values than the 2 names" in shown
+
+    path = write(tmp_path, "b.csv", "a,b\n" + "1,2\n" * 500 + f"{row[:-1]}\n")
+    assert read_table(path, expect=["a"], only=only).frame.height == 501
+
+
 def test_stray_quotes_in_a_column_that_is_not_used_swallow_no_rows(tmp_path):
     path = write(tmp_path, "a.csv", 'a,b,c\n1,"5 x,1\n2,y,2\n3,"7 z,3\n4,w,4\n')
     assert "quote" in refusal(lambda: read_table(path, expect=["a"], only=True))
