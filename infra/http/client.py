@@ -53,6 +53,7 @@ class Client:
         allow: Callable[[str], bool] = lambda url: False,
         headers: Callable[[], Mapping[str, str]] = dict,
         bearer: Bearer | None = None,
+        remedies: failures.Remedies = failures.FOR_ROLES,
     ) -> None:
         self.peer = peer
         self._locate = locate
@@ -61,6 +62,7 @@ class Client:
         self._allow = allow
         self._headers = headers
         self._bearer = bearer
+        self._remedies = remedies
         self._address: str | None = None
 
     def ask(self, answer: type[Model], method: str, path: str, **options: Any) -> Model:
@@ -110,7 +112,7 @@ class Client:
                 failure = error
             except (httpx.TransportError, h2.exceptions.ProtocolError) as error:
                 repeatable = method in _IDEMPOTENT or _was_not_handled(error)
-                failure = failures.of_transport(self.peer, url, error, timeout)
+                failure = failures.of_transport(self.peer, url, error, timeout, self._remedies)
                 if isinstance(error, httpx.ConnectTimeout):
                     retry_seconds = max(retry_seconds, timeout)
                 self._address = None

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NamedTuple
 
 import h2.exceptions
 import httpx
@@ -26,6 +27,21 @@ _BY_STATUS: dict[int, type[NwfedError]] = {
     kind.status: kind
     for kind in (InputError, errors.ForbiddenError, errors.NotFoundError, UnreachableError)
 }
+
+
+class Remedies(NamedTuple):
+    """What an error advises when TLS fails."""
+
+    expired: str
+    unknown: str
+    refused: str
+
+
+FOR_ROLES = Remedies(
+    expired="it needs `nwfed trust renew`",
+    unknown="check the address and `nwfed trust list`",
+    refused="has not pinned our CA (`nwfed trust add`)",
+)
 
 
 def parse_problem(peer: str, status: int, cause: str, detail: str) -> NwfedError:
@@ -53,26 +69,29 @@ def of_answer(peer: str, response: httpx.Response) -> NwfedError:
     return error
 
 
-def of_transport(peer: str, url: httpx.URL, error: Exception, timeout: float) -> UnreachableError:
+def of_transport(
+    peer: str, url: httpx.URL, error: Exception, timeout: float, remedies: Remedies
+) -> UnreachableError:
     kind = StalledError if isinstance(error, httpx.TimeoutException) else UnreachableError
-    return kind(f"{peer} {_describe(error, url.netloc.decode(), timeout)}")
+    return kind(f"{peer} {_describe(error, url.netloc.decode(), timeout, remedies)}")
 
 
-def _describe(error: Exception, place: str, timeout: float) -> str:
+def _describe(error: Exception, place: str, timeout: float, remedies: Remedies) -> str:
     if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
         return f"did not answer within {timeout:g} s"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         if "certificate has expired" in str(error):
-            remedy = "it needs `nwfed trust renew`"
-            return f"has a certificate that is out of date: {remedy}, or {clock()} is ahead"
+            return (
+                f"has a certificate that is out of date: {remedies.expired}, or {clock()} is ahead"
+            )
         if "not yet valid" in str(error):
             return f"has a certificate from the future: {clock()} is behind, or its own is wrong"
-        return "is not who answers at its address; check the address and `nwfed trust list`"
+        return f"is not who answers at its address; {remedies.unknown}"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return f"cannot be reached at {place}; is it running, and is that port open?"
     if isinstance(error, h2.exceptions.ProtocolError):
         return "sent an answer that breaks HTTP/2"
     return (
-        "closed the connection: it stopped, has not pinned our CA (`nwfed trust add`), "
+        f"closed the connection: it stopped, {remedies.refused}, "
         "or by its clock our certificate is out of date"
     )

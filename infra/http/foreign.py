@@ -6,6 +6,7 @@ from typing import Any
 
 from infra.errors import InputError
 from infra.http.client import Client, is_at
+from infra.http.failures import Remedies
 
 
 def foreign_client(
@@ -31,5 +32,10 @@ def foreign_client(
         key_file=key_file,
         http2=http2,
         allow=lambda url: is_at(url, address),
+        remedies=Remedies(
+            expired="its owner must renew it",
+            unknown="its certificate must name that host, and come from the CA given as `ca`",
+            refused="wants another scheme or client certificate",
+        ),
         **options,
     )

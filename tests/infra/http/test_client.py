@@ -18,7 +18,9 @@ from infra.errors import InputError, NwfedError, PeerError, UnreachableError
 from infra.http.client import Client, is_at
 from infra.http.foreign import foreign_client
 from infra.http.problems import from_error
+from infra.roles import Kind, Role
 from infra.trust import certificates
+from infra.trust.store import Trust
 from tests.peer import Peer
 
 DONE = (204, None, {})
@@ -203,3 +205,15 @@ def test_a_key_with_a_passphrase_is_refused_without_a_prompt(tmp_path, capfd):
         foreign_client("nrf", peer.address, file, file).call("GET", "/")
     assert capfd.readouterr().err == ""
     assert "without a passphrase" in str(refusal.value)
+
+
+@pytest.mark.parametrize(("issuer", "host"), [("other", "127.0.0.1"), ("core", "127.0.0.2")])
+def test_a_foreign_server_that_cannot_be_verified_points_to_its_ca(tmp_path, issuer, host):
+    trust, ca, key_file = Trust(tmp_path / "trust"), tmp_path / "ca.pem", tmp_path / "nrf.pem"
+    trust.create("core")
+    trust.create("other")
+    ca.write_bytes(trust.authority("core"))
+    key_file.write_bytes(trust.issue(Role(issuer, Kind.NRF, "nrf"), [host]))
+    with Peer().serving(certificate=key_file) as peer, pytest.raises(UnreachableError) as refusal:
+        foreign_client("nrf", peer.address, ca, key_file).call("GET", "/", retry_seconds=0)
+    assert "must name that host, and come from the CA given as `ca`" in str(refusal.value)
