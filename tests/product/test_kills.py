@@ -1,5 +1,6 @@
 """SIGKILL for each process in turn, during each flow."""
 
+import json
 import os
 import signal
 
@@ -8,6 +9,7 @@ import pytest
 from flows.services.process import is_ready
 from tests.product.driver import launch, nwfed, pid_of, run
 from tests.support import until
+from vfl.training.retention import report_name
 
 pytestmark = pytest.mark.slow
 
@@ -38,11 +40,13 @@ CASES = [
 ]
 
 
-def essence(result):
-    """What must not depend on how the run went."""
+def essence(folder, flow):
+    """Runs the flow, and gives what must not depend on how that went."""
+    result = run(folder, *flow)
+    if "vertical" in result:  # The published figures carry noise; the label holder's do not.
+        report = report_name("churn", result["vertical"]["vfl_corr_id"])
+        return json.loads((folder / ".nwfed/participant-shop" / report).read_text())
     exact = {key: result.get(key) for key in ("intersection", "rows", "scored")}
-    if "vertical" in result:  # Its splits are drawn at random, and its figures carry noise.
-        return {"learnt": result["holdout"]["auc"] > result["vertical"]["alone"]["auc"]}
     return exact | {"accuracy": result.get("training", {}).get("accuracy")}
 
 
@@ -56,7 +60,7 @@ def test_the_rerun_gives_the_right_result(up, undisturbed, flow, stage, victim):
     if flow not in undisturbed:
         if flow[0] == "predict":
             run(up.folder, "train", flow[1])
-        undisturbed[flow] = essence(run(up.folder, *flow))
+        undisturbed[flow] = essence(up.folder, flow)
     assert any(undisturbed[flow].values())
 
     running = launch(up.folder, "run", *flow)
@@ -68,7 +72,7 @@ def test_the_rerun_gives_the_right_result(up, undisturbed, flow, stage, victim):
     if victim != "run":
         until(lambda: pid_of(up.folder, victim) != pid and is_ready(up.folder / ".nwfed" / victim))
 
-    assert essence(run(up.folder, *flow)) == undisturbed[flow]
+    assert essence(up.folder, flow) == undisturbed[flow]
     nwfed(up.folder, "audit", "verify")
 
 
