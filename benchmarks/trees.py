@@ -47,10 +47,13 @@ def _like_the_peers(study: Study, trees: int) -> Training:
     return study.train(rounds=trees, depth=4, bins=32, learning_rate=0.3, patience=0)
 
 
-def _run_peer(script: str, *arguments: object) -> dict[str, float]:
-    command = [_PEER, Path(__file__).with_name(script), *arguments]
+def _run_peer(script: str, arrays: Path, *arguments: object) -> dict[str, float]:
+    """In the arrays' temporary folder, since SecretFlow leaves a log where it runs."""
+    command = map(str, [_PEER, Path(__file__).with_name(script), arrays, *arguments])
     quiet = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": ""}
-    output = subprocess.check_output([*map(str, command)], env=quiet, text=True, timeout=1800)
+    output = subprocess.check_output(
+        [*command], cwd=arrays.parent, env=quiet, text=True, timeout=1800
+    )
     results = [line for line in output.splitlines() if line.startswith('{"seconds"')]
     return dict(json.loads(results[-1]))
 
