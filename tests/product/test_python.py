@@ -29,7 +29,8 @@ asyncio.run(cell())
 
 @pytest.mark.slow
 def test_the_manuals_example_gives_the_truth_and_leaves_no_process(tmp_path):
-    truth = write_network(tmp_path, subscribers=600, seed=5)
+    # With fewer held-out rows, the noise on the published AUC could take it out of its bounds.
+    truth = write_network(tmp_path, subscribers=4000, seed=5)
     config = tmp_path / "nwfed.toml"
     vertical = config.read_text().partition("# ---- Horizontal")[0]
     config.write_text(vertical.replace("rounds = 15", "rounds = 3"))
