@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Collection
-from typing import Annotated, Literal, NamedTuple, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
-from pydantic import Field, GetPydanticSchema, PlainSerializer, RootModel, field_validator
+from pydantic import Field, GetPydanticSchema, PlainSerializer, RootModel, model_validator
 from pydantic_core import core_schema
 
 from fl_metrics.horizontal.fit import COUNTS, LOSSES
@@ -200,13 +200,14 @@ class Evaluation(ModelQuery):
     ranges: list[Annotated[list[_Bin], Field(min_length=1, max_length=MAX_SCORE_RANGES)]]
     noisy: bool = False
 
-    @field_validator("ranges")
-    @classmethod
-    def _each_row_counts_once(cls, ranges: list[list[int]]) -> list[list[int]]:
+    @model_validator(mode="after")
+    def _each_row_counts_once(self) -> Self:
         """Otherwise `reduceat` repeats rows, and the noise no longer covers one."""
-        if any(firsts[0] or firsts != sorted(set(firsts)) for firsts in ranges):
+        if len(self.ranges) != 2 * len(self.blank.histograms):
+            raise ValueError("ranges must have one list for each histogram")
+        if any(firsts[0] or firsts != sorted(set(firsts)) for firsts in self.ranges):
             raise ValueError("ranges must start at 0 and rise")
-        return ranges
+        return self
 
     @property
     def blank(self) -> Tally:

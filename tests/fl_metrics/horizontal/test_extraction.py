@@ -256,7 +256,7 @@ def test_a_participant_measures_one_model_of_its_rounds_even_after_a_restart(tmp
             [RoundQuery(number=0, **model).digest]
         )
     with pytest.raises(ForbiddenError, match="only the model that the rounds produced"):
-        admit(Evaluation(ranges=[], **models[2]))
-    admit(Evaluation(ranges=[], **models[1]))
+        admit(Evaluation(ranges=[[0]] * 2, **models[2]))
+    admit(Evaluation(ranges=[[0]] * 2, **models[1]))
     with pytest.raises(ForbiddenError):
-        admit(Evaluation(ranges=[], **models[0]))
+        admit(Evaluation(ranges=[[0]] * 2, **models[0]))

@@ -198,3 +198,9 @@ def test_a_sum_is_not_repeated_once_the_coordinators_organisation_could_open_it(
 def test_ranges_of_scores_count_each_row_once(firsts):
     with pytest.raises(ValidationError, match="start at 0 and rise"):
         Evaluation(columns=SCHEMA, weights=np.arange(6.0), ranges=[firsts] * 2, noisy=True)
+
+
+@pytest.mark.parametrize("lists", [0, 1, 3])
+def test_each_histogram_has_its_ranges(lists):
+    with pytest.raises(ValidationError, match="one list for each histogram"):
+        Evaluation(columns=SCHEMA, weights=np.arange(6.0), ranges=[[0]] * lists)
