@@ -11,7 +11,7 @@ from infra.config.dataset import STABLE_TYPES, IdType
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 from infra.crypto.lookup import Integers
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 from infra.data.identifiers.types import normalise
 
 TEMPORARY: tuple[IdType, ...] = tuple(k for k in get_args(IdType) if k not in STABLE_TYPES)
@@ -20,10 +20,10 @@ ADDRESS_BITS = 128
 _VALUE = pl.col("value")
 
 
-def digests(kind: str, ids: pl.DataFrame, *, keep_case: bool = False) -> Blocks:
+def digests(kind: str, ids: pl.DataFrame, *, as_written: bool = False) -> Blocks:
     """Of `type:value`, or `type@length:scope` and `value`, so that no two texts coincide."""
-    if kind == "app" and not keep_case:
-        ids = ids.with_columns(caseless(ids["value"]))
+    if kind == "app" and not as_written:
+        ids = ids.with_columns(canonical(ids["value"]))
     lead = pl.lit(f"{kind}:")
     if "scope" in ids:
         scope = pl.col("scope")

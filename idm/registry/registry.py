@@ -15,14 +15,14 @@ import polars as pl
 from idm import identifiers
 from idm.messages import Reason
 from idm.registry.binding_table import ALWAYS, BINDINGS, FOREVER, BindingTable
-from idm.registry.cased import CasedIdentifiers
+from idm.registry.spellings import StoredSpellings
 from idm.registry.subscribers import Subscribers, read_blocks, to_frame
 from idm.storage.segments import Segments
 from infra.config.dataset import STABLE_TYPES
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 from infra.crypto.lookup import Index, Integers, first_occurrences
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 from infra.data.parsing.clocks import Clock, clock_of, require_same_clock
 
 NO_BINDINGS = BINDINGS.to_frame()
@@ -74,18 +74,18 @@ class IdentityRegistry:
         return Subscribers.load(self.segments)
 
     @cached_property
-    def _cased(self) -> CasedIdentifiers:
-        return CasedIdentifiers(self.segments.scan("app/names"), self.table("app").index)
+    def _spellings(self) -> StoredSpellings:
+        return StoredSpellings(self.segments.scan("app/names"), self.table("app").index)
 
     def digests(self, kind: str, ids: pl.DataFrame) -> Blocks:
         if kind == "app":
-            return self._cased.stored(ids, self.table(kind).index)
+            return self._spellings.stored(ids, self.table(kind).index)
         return identifiers.digests(kind, ids)
 
     def public_digests(self, kind: str, keys: Integers) -> Blocks:
         """Those that another organisation computes for the same identifiers."""
         stored = blocks.take(self.table(kind).index.values, keys)
-        return self._cased.public(stored) if kind == "app" else stored
+        return self._spellings.public(stored) if kind == "app" else stored
 
     def kinds(self) -> list[str]:
         names = self.segments.names()
@@ -204,7 +204,7 @@ class IdentityRegistry:
         table = self.table(kind)
         self.segments.append(f"{kind}/digests", to_frame(digests))
         if kind == "app":
-            names = names.with_columns(caseless(names["value"]))
+            names = names.with_columns(canonical(names["value"]))
         self.segments.append(f"{kind}/names", names)
         if removed.height:
             self.segments.rewrite(f"{kind}/bindings", lambda part: _without(part, removed))

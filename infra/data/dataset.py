@@ -9,7 +9,7 @@ from infra.config.dataset import STABLE_TYPES, Dataset
 from infra.config.table import Location
 from infra.data.aggregate import aggregate
 from infra.data.derived import mentioned
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 from infra.data.reader import read_pieces, read_table
 from infra.data.reading import Reading
 from infra.data.rows import RowReader, Rows
@@ -61,7 +61,7 @@ def from_table(
 
 def subscriber_keys(rows: Rows) -> pl.Series:
     """For each row, the number of the first with its identifier; null if that is unusable."""
-    ids = rows.ids.with_columns(caseless(rows.ids["value"])).with_row_index(KEY)
+    ids = rows.ids.with_columns(canonical(rows.ids["value"])).with_row_index(KEY)
     who = [name for name in ("value", "scope") if name in ids]
     return ids.select(pl.when(pl.col("value").is_not_null()).then(pl.col(KEY).min().over(who)))[KEY]
 

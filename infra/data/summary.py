@@ -9,7 +9,7 @@ import polars as pl
 from infra.config.dataset import STABLE_TYPES, Dataset
 from infra.data.aggregate import Aggregator, aggregate
 from infra.data.dataset import KEY, TIME, load_pieces
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 from infra.data.parsing.sentinels import sentinels
 from infra.data.reading import Reading
 from infra.data.rows import Rows
@@ -76,7 +76,7 @@ def summarise(
 
 
 def _keyed(rows: Rows) -> pl.DataFrame:
-    values = caseless(rows.ids["value"])
+    values = canonical(rows.ids["value"])
     keys = pl.select(pl.struct(a=values.hash(1), b=values.hash(2)).alias(KEY))
     times = [rows.ids["time"].alias(TIME)] if "time" in rows.ids else []
     return keys.with_columns(*times, *rows.values).filter(values.is_not_null())

@@ -8,7 +8,7 @@ from idm import bindings
 from idm.clock_offset import DRIFT_SECONDS, SAMPLE, SHIFTS
 from idm.identifiers import KINDS, TEMPORARY, prefix, prefix_length
 from infra.config.dataset import STABLE_TYPES, BindingsFile
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 from infra.data.parsing.clocks import Clock, require_same_clock
 from infra.findings import Finding
 
@@ -101,4 +101,4 @@ class BindingsIndex:
 
 def _key(ids: pl.DataFrame) -> pl.Expr:
     scope = pl.col("scope").fill_null("") if "scope" in ids else pl.lit("")
-    return pl.concat_str(scope, caseless(ids["value"]), separator="\0").hash().alias("key")
+    return pl.concat_str(scope, canonical(ids["value"]), separator="\0").hash().alias("key")

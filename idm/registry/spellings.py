@@ -1,4 +1,4 @@
-"""E-mail addresses and hexadecimal digests that release 0.1 stored with their capitals.
+"""Application identifiers that release 0.1 stored in a spelling other than the canonical one.
 
 They stay under the digest of that spelling, so they keep their subscribers and their tombstones.
 Any other spelling leads there too, unless the vault holds it as an identifier of its own.
@@ -13,35 +13,35 @@ from idm import identifiers
 from infra.crypto import blocks
 from infra.crypto.blocks import Blocks
 from infra.crypto.lookup import Index, first_occurrences
-from infra.data.identifiers.case import caseless
+from infra.data.identifiers.canonical import canonical
 
 
-class CasedIdentifiers:
+class StoredSpellings:
     def __init__(self, names: Iterable[pl.DataFrame], known: Index) -> None:
         none = pl.DataFrame(schema={"value": pl.String, "scope": pl.String})
-        cased = pl.concat([none, *(part.filter(_has_capitals(part)) for part in names)])
-        lower, written = (identifiers.digests("app", cased, keep_case=k) for k in (False, True))
-        free = (known.find(lower) < 0) & (first_occurrences(lower) == np.arange(len(lower)))
-        self._lower, self._written = (Index(blocks.take(each, free)) for each in (lower, written))
+        others = pl.concat([none, *(part.filter(_is_not_canonical(part)) for part in names)])
+        public, written = (identifiers.digests("app", others, as_written=w) for w in (False, True))
+        free = (known.find(public) < 0) & (first_occurrences(public) == np.arange(len(public)))
+        self._public, self._written = (Index(blocks.take(each, free)) for each in (public, written))
 
     def stored(self, ids: pl.DataFrame, known: Index) -> Blocks:
         """The digests under which the vault has these, or will have them."""
         digests = identifiers.digests("app", ids)
-        if len(self._lower):
-            digests = _swapped(digests, self._lower, self._written)
-        if (rows := _has_capitals(ids)).any():
-            written = identifiers.digests("app", ids.filter(rows), keep_case=True)
+        if len(self._public):
+            digests = _swapped(digests, self._public, self._written)
+        if (rows := _is_not_canonical(ids)).any():
+            written = identifiers.digests("app", ids.filter(rows), as_written=True)
             is_known, digests = known.find(written) >= 0, digests.copy()
             digests[rows.arg_true().to_numpy()[is_known]] = written[is_known]
         return digests
 
     def public(self, stored: Blocks) -> Blocks:
         """As another organisation computes them."""
-        return _swapped(stored, self._written, self._lower) if len(self._lower) else stored
+        return _swapped(stored, self._written, self._public) if len(self._public) else stored
 
 
-def _has_capitals(ids: pl.DataFrame) -> pl.Series:
-    return (caseless(ids["value"]) != ids["value"]).fill_null(False)
+def _is_not_canonical(ids: pl.DataFrame) -> pl.Series:
+    return (canonical(ids["value"]) != ids["value"]).fill_null(False)
 
 
 def _swapped(digests: Blocks, old: Index, new: Index) -> Blocks:
