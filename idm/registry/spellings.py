@@ -19,17 +19,19 @@ from infra.data.identifiers.canonical import canonical
 class StoredSpellings:
     def __init__(self, names: Iterable[pl.DataFrame], known: Index) -> None:
         none = pl.DataFrame(schema={"value": pl.String, "scope": pl.String})
-        others = pl.concat([none, *(part.filter(_is_not_canonical(part)) for part in names)])
+        parts = (part.filter(canonical(part["value"]) != part["value"]) for part in names)
+        others = pl.concat([none, *parts])
         public, written = (identifiers.digests("app", others, as_written=w) for w in (False, True))
         free = (known.find(public) < 0) & (first_occurrences(public) == np.arange(len(public)))
         self._public, self._written = (Index(blocks.take(each, free)) for each in (public, written))
 
     def stored(self, ids: pl.DataFrame, known: Index) -> Blocks:
         """The digests under which the vault has these, or will have them."""
-        digests = identifiers.digests("app", ids)
+        values = canonical(ids["value"])
+        digests = identifiers.digests("app", ids.with_columns(values), as_written=True)
         if len(self._public):
             digests = _swapped(digests, self._public, self._written)
-        if (rows := _is_not_canonical(ids)).any():
+        if (rows := values.ne_missing(ids["value"])).any():
             written = identifiers.digests("app", ids.filter(rows), as_written=True)
             is_known, digests = known.find(written) >= 0, digests.copy()
             digests[rows.arg_true().to_numpy()[is_known]] = written[is_known]
@@ -38,10 +40,6 @@ class StoredSpellings:
     def public(self, stored: Blocks) -> Blocks:
         """As another organisation computes them."""
         return _swapped(stored, self._written, self._public) if len(self._public) else stored
-
-
-def _is_not_canonical(ids: pl.DataFrame) -> pl.Series:
-    return (canonical(ids["value"]) != ids["value"]).fill_null(False)
 
 
 def _swapped(digests: Blocks, old: Index, new: Index) -> Blocks:
