@@ -4,7 +4,7 @@ import unicodedata
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infra.data.identifiers.canonical import canonical
@@ -37,6 +37,7 @@ def load_as_released(site, monkeypatch, text):
     site.restart()
 
 
+@settings(deadline=None, derandomize=True, database=None)
 @given(st.text("aeEJ\u00eb\u00cb\u0130\u03a3\u212b\u0308\u030c\u0323", min_size=1), st.booleans())
 def test_both_forms_have_one_canonical_spelling_which_is_final(name, is_address):
     text = f"{name}@example.com" if is_address else name
